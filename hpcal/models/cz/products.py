@@ -1,0 +1,90 @@
+"""Small matrix products, generated for their exact shapes with the sums held in registers.
+
+`out` gives the numbers of rows and columns, and `b` the length of the sums; `a` may be larger.
+"""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+from hpcal.models.cz.simd import FUSE, Lowering, address, load, splat, store
+
+
+def _tile_shape(width: int, bits: int) -> tuple[int, int, int]:
+    """Rows, vectors per row and lanes per vector of a tile that fills most of the registers."""
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    register_bits, sums, widest = (512, 25, 5) if "+avx512f" in features else (256, 12, 2)
+    lanes = math.gcd(width, register_bits // bits)
+    vectors = max(count for count in range(1, widest + 1) if (width // lanes) % count == 0)
+    return min(10, sums // vectors), vectors, lanes
+
+
+def _product(out: Any, a: Any, b: Any, *, transposed: bool, accumulates: bool) -> Lowering:
+    (height, width), depth = out.shape, b.shape[0]
+    a_height, a_depth = a.shape[::-1] if transposed else a.shape
+    if width != b.shape[1] or height > a_height or depth > a_depth:
+        raise TypeError(f"cannot multiply {a.shape} by {b.shape} into {out.shape}")
+    most_rows, vectors, lanes = _tile_shape(width, out.dtype.bitwidth)
+    rows = math.ceil(height / math.ceil(height / most_rows))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(context.get_value_type(out.dtype), lanes)
+        index = context.get_value_type(types.intp)
+
+        def at(operand: int, j: Any, i: Any) -> Any:
+            return address(context, builder, signature.args[operand], values[operand], j, i)
+
+        def tile(top: Any, left: Any, count: int) -> None:
+            js = [builder.add(top, index(j)) for j in range(count)]
+            columns = [builder.add(left, index(i * lanes)) for i in range(vectors)]
+            sums = [[cgutils.alloca_once(builder, vector) for _ in columns] for _ in js]
+            cells = [
+                (at(0, j, i), cell)
+                for j, line in zip(js, sums, strict=True)
+                for i, cell in zip(columns, line, strict=True)
+            ]
+            for target, cell in cells:
+                builder.store(load(builder, target, vector) if accumulates else vector(None), cell)
+            with cgutils.for_range(builder, index(depth)) as loop:
+                k = loop.index
+                right = [load(builder, at(2, k, i), vector) for i in columns]
+                for j, line in zip(js, sums, strict=True):
+                    number = builder.load(at(1, k, j) if transposed else at(1, j, k))
+                    factor = splat(builder, number, lanes)
+                    for other, cell in zip(right, line, strict=True):
+                        term = builder.fmul(factor, other, flags=FUSE)
+                        builder.store(builder.fadd(builder.load(cell), term, flags=FUSE), cell)
+            for target, cell in cells:
+                store(builder, target, builder.load(cell))
+
+        with cgutils.for_range(builder, index(width // (vectors * lanes))) as strip:
+            left = builder.mul(strip.index, index(vectors * lanes))
+            with cgutils.for_range(builder, index(height // rows)) as block:
+                tile(builder.mul(block.index, index(rows)), left, rows)
+            if rest := height % rows:
+                tile(index(height - rest), left, rest)
+
+    return types.none(out, a, b), generate
+
+
+@intrinsic
+def multiply(_: Any, out: Any, a: Any, b: Any) -> Lowering:
+    """out = a @ b"""
+    return _product(out, a, b, transposed=False, accumulates=False)
+
+
+@intrinsic
+def multiply_transposed(_: Any, out: Any, a: Any, b: Any) -> Lowering:
+    """out = a.T @ b"""
+    return _product(out, a, b, transposed=True, accumulates=False)
+
+
+@intrinsic
+def add_transposed_product(_: Any, out: Any, a: Any, b: Any) -> Lowering:
+    """out += a.T @ b"""
+    return _product(out, a, b, transposed=True, accumulates=True)
