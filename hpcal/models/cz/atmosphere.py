@@ -129,7 +129,9 @@ def step_winds(state: Record, mean: Record, tables: Record, parameters: Record) 
     for feedbacks in range(FEEDBACK_ROUNDS + 1):
         if feedbacks:
             _add_feedback(state, mean, parameters.beta)
-        gill.solve(state, tables, parameters, state.with_feedback if feedbacks else state.heating_change)
+        gill.solve(
+            state, tables, parameters, state.with_feedback if feedbacks else state.heating_change
+        )
         gill.divergence(state, tables, parameters, state.divergence_change)
         if feedbacks and _feedback_has_settled(state):
             break

@@ -27,7 +27,9 @@ class Engine:
         means = {name: grid.to_field(values) for name, values in phases.items()}
         means |= atmosphere.derived_means(means)
         count = len(means["sst"])
-        self.means = records_of(real, *({name: means[name][k] for name in means} for k in range(count)))
+        self.means = records_of(
+            real, *({name: means[name][k] for name in means} for k in range(count))
+        )
         # The model amplifies rounding errors, and these depend on the number of BLAS threads.
         with threadpool_limits(1):
             tables = surface.tables() | atmosphere.tables() | gill.tables()
@@ -37,7 +39,9 @@ class Engine:
         self.halves = zero_records(ocean.HALF_STATE, real, 2)
         self.settings = records_of(real, _settings(STANDARD))
 
-    def run(self, theta: Mapping[str, float], steps: int, fields: bool = False) -> dict[str, Floats]:
+    def run(
+        self, theta: Mapping[str, float], steps: int, fields: bool = False
+    ) -> dict[str, Floats]:
         """Niño-3.4 as `output`, (steps,), and on request each field, (steps, 20, 27)."""
         self._start(STANDARD | dict(theta))
         nino34 = np.empty(steps)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from hpcal.models.cz.grid import COLUMNS, NORTH, ROWS, SOUTH, WIDTH
 from hpcal.models.cz.products import multiply
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, half_row, put, put_at, reverse, row, zeros
+from hpcal.models.cz.simd import Field, Record, Row, half_row, put, put_at, reverse, row
 
 DY = 0.2
 PERIOD = 64  # columns
@@ -31,8 +31,8 @@ STATE = {
     "odd": (ROWS, HALF),
     "q_real": (ROWS, LANES),
     "q_imaginary": (ROWS, LANES),
-    "v_real": (ROWS + 2, LANES),
-    "v_imaginary": (ROWS + 2, LANES),
+    "v_real": (ROWS + 3, LANES),  # the last row stays zero
+    "v_imaginary": (ROWS + 3, LANES),
     "wave_real": (ROWS, LANES),
     "wave_imaginary": (ROWS, LANES),
 }
@@ -81,7 +81,8 @@ def _over_pivot(factors: Record, j: int, real: Row, imaginary: Row) -> tuple[Row
 
 @part
 def _heated_row(q: Field, j: int) -> Row:
-    return row(q, j - SOUTH) if SOUTH <= j <= NORTH else zeros(q)
+    nearest = min(max(j, SOUTH), NORTH)
+    return (1.0 if j == nearest else 0.0) * row(q, nearest - SOUTH)
 
 
 @part
@@ -96,24 +97,23 @@ def solve(state: Record, tables: Record, factors: Record, heating: Field) -> Non
     multiply(q_real, state.even, tables.to_real)
     multiply(q_imaginary, state.odd, tables.to_imaginary)
 
-    real, imaginary = zeros(q_real), zeros(q_real)
+    v_real, v_imaginary = state.v_real, state.v_imaginary
     for j in range(ROWS + 2):
         turn = (FIRST_Y + DY * j) * row(factors.forcing_of_yq, 0)
         drop_real = _heated_row(q_real, j - 1) - _heated_row(q_real, j + 1)
         drop_imaginary = _heated_row(q_imaginary, j - 1) - _heated_row(q_imaginary, j + 1)
-        real, imaginary = _over_pivot(
-            factors,
-            j,
-            DY / 2 * drop_real - turn * _heated_row(q_imaginary, j) - real,
-            DY / 2 * drop_imaginary + turn * _heated_row(q_real, j) - imaginary,
-        )
-        put(state.v_real, j, real)
-        put(state.v_imaginary, j, imaginary)
-    for j in range(ROWS, -1, -1):
+        put(v_real, j, DY / 2 * drop_real - turn * _heated_row(q_imaginary, j))
+        put(v_imaginary, j, DY / 2 * drop_imaginary + turn * _heated_row(q_real, j))
+    for j in range(ROWS + 1):
+        real, imaginary = _over_pivot(factors, j, row(v_real, j), row(v_imaginary, j))
+        put(v_real, j + 1, row(v_real, j + 1) - real)
+        put(v_imaginary, j + 1, row(v_imaginary, j + 1) - imaginary)
+    for j in range(ROWS + 1, -1, -1):
+        real = row(v_real, j) - row(v_real, j + 1)
+        imaginary = row(v_imaginary, j) - row(v_imaginary, j + 1)
         real, imaginary = _over_pivot(factors, j, real, imaginary)
-        real, imaginary = row(state.v_real, j) - real, row(state.v_imaginary, j) - imaginary
-        put(state.v_real, j, real)
-        put(state.v_imaginary, j, imaginary)
+        put(v_real, j, real)
+        put(v_imaginary, j, imaginary)
 
 
 @part

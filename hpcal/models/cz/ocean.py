@@ -12,7 +12,7 @@ from hpcal.models.cz.ocean_modes import (
 )
 from hpcal.models.cz.products import add_transposed_product, multiply, multiply_transposed
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, column, put, row, shifted, total
+from hpcal.models.cz.simd import Field, Record, Row, column, put, row, shifted, total, zeros
 
 STATE = {
     "thermocline": FIELD,  # h, m
@@ -84,7 +84,10 @@ def _sweep_westward(
     modes = half.modes
     east = state.kelvin[EAST] * row(tables.east_of_kelvin, 0)
     for j in range(HALF_ROWS):
-        south, north = state.stress_y[SOUTH + j, COLUMNS - 1], state.stress_y[NORTH - j, COLUMNS - 1]
+        south, north = (
+            state.stress_y[SOUTH + j, COLUMNS - 1],
+            state.stress_y[NORTH - j, COLUMNS - 1],
+        )
         east = east + (south - tables.sign * north) * row(tables.east_of_stress, j)
     east_before = friction * row(modes, EAST)
     put(modes, EAST, east)
@@ -113,7 +116,9 @@ def _carry_kelvin_wave(state: Record, zonal: Record, friction: float) -> None:
     multiply(state.kelvin_forcing, state.kelvin_stress, zonal.kelvin_path)
     kelvin, fraction = state.kelvin, COURANT - KELVIN_SHIFT
     for c in range(EAST, KELVIN_SHIFT, -1):
-        arriving = (1 - fraction) * kelvin[c - KELVIN_SHIFT] + fraction * kelvin[c - KELVIN_SHIFT - 1]
+        arriving = (1 - fraction) * kelvin[c - KELVIN_SHIFT] + fraction * kelvin[
+            c - KELVIN_SHIFT - 1
+        ]
         kelvin[c] = friction * arriving + state.kelvin_forcing[0, c]
 
 
@@ -145,7 +150,7 @@ def _sample_half(state: Record, half: Record, tables: Record, friction: float) -
     for i in range(COLUMNS):
         now = row(state.v_of_modes, i)
         v = now + friction * row(half.earlier_v_of_modes, i)
-        put(state.sampled_v, i, v if tables.sign > 0 else v + row(state.sampled_v, i))
+        put(state.sampled_v, i, v + row(state.sampled_v, i))
         put(half.earlier_v_of_modes, i, now)
     add_transposed_product(state.sampled_v, state.windowed_for_v, tables.v_of_stress)
 
@@ -165,6 +170,8 @@ def step_ocean(
 ) -> None:
     """Advance the ocean under the stress, and sample h, u₁ and v₁ on the coarse grid."""
     _carry_kelvin_wave(state, zonal, friction)
+    for i in range(COLUMNS):
+        put(state.sampled_v, i, zeros(state.sampled_v))
     for index in range(len(halves)):
         half, tables = halves[index], half_tables[index]
         _fold_stress(state, zonal, tables.sign, friction)

@@ -3,7 +3,8 @@
 `row(a, j)` loads a `Vector`, which takes arithmetic with vectors and numbers, and `put` stores one.
 A number takes the vector's precision, so one source serves float32 and float64. Arrays are fields
 of records, whose shapes are part of their type: every width is a compile-time constant, and LLVM
-splits a vector over the registers that the processor has.
+splits a vector over the registers that the processor has. A vector whose width is not a power of
+two is fast only in straight-line code: across a branch or a loop LLVM takes it apart into scalars.
 """
 
 import operator
@@ -239,7 +240,9 @@ def power_of_two(_: Any, exponent: Any) -> Lowering:
     def emit(builder: Any, n: Any) -> Any:
         # The sum holds the biased exponent in its lowest bits.
         biased = builder.fadd(n, n.type([2.0**mantissa + bias] * exponent.lanes))
-        moved = builder.shl(builder.bitcast(biased, integers), integers([mantissa] * exponent.lanes))
+        moved = builder.shl(
+            builder.bitcast(biased, integers), integers([mantissa] * exponent.lanes)
+        )
         return builder.bitcast(moved, n.type)
 
     return _operation(emit, exponent)

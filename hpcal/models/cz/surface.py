@@ -148,7 +148,9 @@ def _set_stencil(
         flux = west * (shifted(mean.sst, j, -1) - sst) + east * (shifted(mean.sst, j, 1) - sst)
         put(state.source, j, row(state.source, j) + scale * flux)
         mean_u = mean.current_u
-        mean_west, mean_east = _upwind(shifted(mean_u, j, -1), row(mean_u, j), shifted(mean_u, j, 1))
+        mean_west, mean_east = _upwind(
+            shifted(mean_u, j, -1), row(mean_u, j), shifted(mean_u, j, 1)
+        )
         west, east = scale * (west + 10 * mean_west), scale * (east + 10 * mean_east)
         put(state.from_west, j, west)
         put(state.from_east, j, east)
