@@ -95,8 +95,10 @@ def _on_model_grid(path: Path, file: netCDF4.Dataset, variable: netCDF4.Variable
         name = variable.dimensions[order[axis]]
         if name not in file.variables:
             raise BadInput(f"{path} has no coordinate values for {name}")
-        degrees = (np.asarray(file[name][:], float) + 90) % 360 - 90
-        if not np.allclose(np.sort(degrees), expected, atol=0.01):
+        degrees = (np.asarray(file[name][:], float) + 45) % 360 - 45  # cut outside both axes
+        if degrees.shape != expected.shape or not np.allclose(
+            np.sort(degrees), expected, atol=0.01
+        ):
             raise BadInput(
                 f"{path}: {name} must run from {expected[0]:g} to {expected[-1]:g} "
                 f"in steps of {expected[1] - expected[0]:g}"
