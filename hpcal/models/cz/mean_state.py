@@ -52,14 +52,13 @@ def read(path: Path) -> MeanState:
         if not np.isfinite(used).all():
             raise BadInput(f"{path}: {name} has missing values within 21°S-21°N, 129°E-84°W")
         if used.min() < low or used.max() > high:
-            raise BadInput(
-                f"{path}: {name} runs from {used.min():g} to {used.max():g}, so it is not in {units}"
-            )
+            span = f"from {used.min():g} to {used.max():g}"
+            raise BadInput(f"{path}: {name} runs {span}, so it is not in {units}")
     return state
 
 
 def _read_classic(folder: Path) -> MeanState:
-    state = {}
+    state: MeanState = {}
     for file, names in CLASSIC_FILES.items():
         values = np.dtype((">f4", (len(names), 34, 30)))
         record = np.dtype([("head", ">i4"), ("values", values), ("tail", ">i4")])
@@ -74,11 +73,16 @@ def _read_classic(folder: Path) -> MeanState:
 
 
 def _read_netcdf(path: Path) -> MeanState:
-    with netCDF4.Dataset(path) as file:
-        variables = {name.lower(): variable for name, variable in file.variables.items()}
-        if missing := [name for name in VARIABLES if name not in variables]:
-            raise BadInput(f"{path} lacks the mean state's {', '.join(missing)}")
-        return {name: _on_model_grid(path, file, variables[name]) for name in VARIABLES}
+    # From disk, the library would read the lost end of a truncated netCDF-3 file as zeros.
+    content = path.read_bytes()
+    try:
+        with netCDF4.Dataset(path.name, memory=content) as file:
+            variables = {name.lower(): variable for name, variable in file.variables.items()}
+            if missing := [name for name in VARIABLES if name not in variables]:
+                raise BadInput(f"{path} lacks the mean state's {', '.join(missing)}")
+            return {name: _on_model_grid(path, file, variables[name]) for name in VARIABLES}
+    except (OSError, RuntimeError):
+        raise BadInput(f"the climatology {path} is damaged or is not netCDF") from None
 
 
 def _on_model_grid(path: Path, file: netCDF4.Dataset, variable: netCDF4.Variable) -> Floats:
@@ -96,9 +100,8 @@ def _on_model_grid(path: Path, file: netCDF4.Dataset, variable: netCDF4.Variable
         if name not in file.variables:
             raise BadInput(f"{path} has no coordinate values for {name}")
         degrees = (np.asarray(file[name][:], float) + 45) % 360 - 45  # cut outside both axes
-        if degrees.shape != expected.shape or not np.allclose(
-            np.sort(degrees), expected, atol=0.01
-        ):
+        same_length = degrees.shape == expected.shape
+        if not (same_length and np.allclose(np.sort(degrees), expected, atol=0.01)):
             raise BadInput(
                 f"{path}: {name} must run from {expected[0]:g} to {expected[-1]:g} "
                 f"in steps of {expected[1] - expected[0]:g}"
