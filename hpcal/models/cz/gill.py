@@ -7,19 +7,21 @@ For each zonal wavenumber κ, on 80 rows 0.2 apart:
 
 The unheated outer rows are eliminated beforehand, and all wavenumbers are solved side by side.
 The transforms are matrix products on the parts that are even and odd about the middle column.
+Waves k and k - 32 differ only in their sign on every other column, so they lie in neighbouring
+lanes and share one sum over the even columns and one over the odd.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcal.models.cz.grid import COLUMNS, NORTH, ROWS, SOUTH, WIDTH
-from hpcal.models.cz.products import multiply
+from hpcal.models.cz.products import multiply_pairs
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, half_row, put, put_at, reverse, row
+from hpcal.models.cz.simd import Field, Record, Row, butterfly, half_row, put, put_at, reverse, row
 
 DY = 0.2
 PERIOD = 64  # columns
-WAVENUMBERS = PERIOD // 2 + 1
+PAIRS = PERIOD // 4 + 1  # of wavenumbers: (0, -32), (1, -31), ..., (16, -16)
 LANES = 40  # the wavenumbers, padded
 OUTER_ROWS = 29  # on each side of a field's rows
 MIDDLE = COLUMNS // 2
@@ -29,33 +31,33 @@ FIRST_Y = -2.1  # of a field's first row
 STATE = {
     "even": (ROWS, HALF),
     "odd": (ROWS, HALF),
-    "q_real": (ROWS, LANES),
-    "q_imaginary": (ROWS, LANES),
-    "v_real": (ROWS + 3, LANES),  # the last row stays zero
-    "v_imaginary": (ROWS + 3, LANES),
+    "q_real": (ROWS + 2, LANES),  # the last two rows stay zero
+    "q_imaginary": (ROWS + 2, LANES),
+    "v_real": (ROWS + 2, LANES),  # in units of DY/2
+    "v_imaginary": (ROWS + 2, LANES),
     "wave_real": (ROWS, LANES),
     "wave_imaginary": (ROWS, LANES),
 }
 
 
 def tables() -> dict[str, ArrayLike]:
-    angles = 2 * np.pi / PERIOD * np.outer(np.arange(MIDDLE + 1), np.arange(WAVENUMBERS))
-    cosine, sine = np.cos(angles), -np.sin(angles)
-    sine[:, -1] = 0
-    counted = np.r_[1, np.full(WAVENUMBERS - 2, 2), 1] / PERIOD
-    once = np.r_[0.5, np.ones(MIDDLE)][:, None]  # folding adds the middle column to itself
-    wide, narrow = [(0, 0), (0, LANES - WAVENUMBERS)], [(0, 0), (0, HALF - MIDDLE - 1)]
+    k, n = np.arange(LANES // 2), np.arange(HALF)
+    waves = np.exp(-2j * np.pi / PERIOD * np.outer(k, n)) * np.outer(k < PAIRS, n <= MIDDLE)
+    once = np.where(n == 0, 0.5, 1)  # folding adds the middle column to itself
+    forward = (once * waves).reshape(len(k), -1, 2).swapaxes(0, 1).reshape(-1, LANES)
+    back = np.r_[1, np.full(PAIRS - 2, 2), 1][:, None] / PERIOD * waves[:PAIRS]
     return {
-        "to_real": np.pad(once * cosine, wide),
-        "to_imaginary": np.pad(sine, wide),
-        "from_real": np.pad((cosine * counted).T, narrow),
-        "from_imaginary": np.pad((sine * counted).T, narrow),
+        "to_real": forward.real[: MIDDLE // 2 + 1],
+        "to_imaginary": forward.imag[: MIDDLE // 2 + 1],
+        "from_real": back.real,
+        "from_imaginary": back.imag,
     }
 
 
 def factors(eps: float) -> dict[str, ArrayLike]:
     """What depends on the friction ε: above all the tridiagonal solve's inverse pivots."""
-    kappa = np.pi / 18 * np.arange(LANES)[None]
+    lanes = np.arange(LANES)[None]
+    kappa = np.pi / 18 * (lanes // 2 - PERIOD // 2 * (lanes % 2))
     y = FIRST_Y + DY * np.arange(-OUTER_ROWS, ROWS + 2)[:, None]
     pivots = DY**2 * (0.5j * kappa / eps - eps**2 - kappa**2 - y**2 / 4) - 2
     for j in range(1, len(y)):
@@ -66,10 +68,10 @@ def factors(eps: float) -> dict[str, ArrayLike]:
     return {
         "pivot_real": inverse.real,
         "pivot_imaginary": inverse.imag,
-        "kappa": kappa,
-        "forcing_of_yq": DY**2 * kappa / (2 * eps),
-        "u_of_yv": eps / 2 / stiffness,
+        "forcing_of_yq": DY * kappa / eps,
+        "u_of_yv": DY * eps / 4 / stiffness,
         "u_of_pressure": kappa / stiffness,
+        "kappa": kappa,
     }
 
 
@@ -80,9 +82,10 @@ def _over_pivot(factors: Record, j: int, real: Row, imaginary: Row) -> tuple[Row
 
 
 @part
-def _heated_row(q: Field, j: int) -> Row:
-    nearest = min(max(j, SOUTH), NORTH)
-    return (1.0 if j == nearest else 0.0) * row(q, nearest - SOUTH)
+def _separate_waves(q: Field, j: int) -> Row:
+    waves = butterfly(row(q, j))
+    put(q, j, waves)
+    return waves
 
 
 @part
@@ -94,31 +97,35 @@ def solve(state: Record, tables: Record, factors: Record, heating: Field) -> Non
         put(state.even, j, east + west)
         put(state.odd, j, east - west)
     q_real, q_imaginary = state.q_real, state.q_imaginary
-    multiply(q_real, state.even, tables.to_real)
-    multiply(q_imaginary, state.odd, tables.to_imaginary)
+    multiply_pairs(q_real, state.even, tables.to_real)
+    multiply_pairs(q_imaginary, state.odd, tables.to_imaginary)
 
+    # Eliminate northward. What a row hands on is its own q, for ∂q, less its own result.
     v_real, v_imaginary = state.v_real, state.v_imaginary
-    for j in range(ROWS + 2):
+    real, imaginary = _separate_waves(q_real, 0), _separate_waves(q_imaginary, 0)
+    real, imaginary = _over_pivot(factors, 0, real, imaginary)
+    put(v_real, 0, 0 - real)
+    put(v_imaginary, 0, 0 - imaginary)
+    for j in range(1, ROWS + 2):
         turn = (FIRST_Y + DY * j) * row(factors.forcing_of_yq, 0)
-        drop_real = _heated_row(q_real, j - 1) - _heated_row(q_real, j + 1)
-        drop_imaginary = _heated_row(q_imaginary, j - 1) - _heated_row(q_imaginary, j + 1)
-        put(v_real, j, DY / 2 * drop_real - turn * _heated_row(q_imaginary, j))
-        put(v_imaginary, j, DY / 2 * drop_imaginary + turn * _heated_row(q_real, j))
-    for j in range(ROWS + 1):
-        real, imaginary = _over_pivot(factors, j, row(v_real, j), row(v_imaginary, j))
-        put(v_real, j + 1, row(v_real, j + 1) - real)
-        put(v_imaginary, j + 1, row(v_imaginary, j + 1) - imaginary)
-    for j in range(ROWS + 1, -1, -1):
-        real = row(v_real, j) - row(v_real, j + 1)
-        imaginary = row(v_imaginary, j) - row(v_imaginary, j + 1)
+        here_real, here_imaginary = row(q_real, j - 1), row(q_imaginary, j - 1)
+        real = real - _separate_waves(q_real, j) - turn * here_imaginary
+        imaginary = imaginary - _separate_waves(q_imaginary, j) + turn * here_real
         real, imaginary = _over_pivot(factors, j, real, imaginary)
+        put(v_real, j, real)
+        put(v_imaginary, j, imaginary)
+        real, imaginary = here_real - real, here_imaginary - imaginary
+    real, imaginary = row(v_real, ROWS + 1), row(v_imaginary, ROWS + 1)
+    for j in range(ROWS, -1, -1):
+        real, imaginary = _over_pivot(factors, j, real, imaginary)
+        real, imaginary = row(v_real, j) - real, row(v_imaginary, j) - imaginary
         put(v_real, j, real)
         put(v_imaginary, j, imaginary)
 
 
 @part
 def _slope(v: Field, j: int) -> Row:
-    return 0.5 / DY * (row(v, j + 1) - row(v, j - 1))
+    return 0.25 * (row(v, j + 1) - row(v, j - 1))
 
 
 @part
@@ -133,9 +140,15 @@ def _u_spectrum(state: Record, factors: Record, j: int) -> tuple[Row, Row]:
 
 
 @part
+def _put_wave(state: Record, j: int, real: Row, imaginary: Row) -> None:
+    put(state.wave_real, j - SOUTH, butterfly(real))
+    put(state.wave_imaginary, j - SOUTH, butterfly(imaginary))
+
+
+@part
 def _transform_back(state: Record, tables: Record, field: Field) -> None:
-    multiply(state.even, state.wave_real, tables.from_real)
-    multiply(state.odd, state.wave_imaginary, tables.from_imaginary)
+    multiply_pairs(state.even, state.wave_real, tables.from_real)
+    multiply_pairs(state.odd, state.wave_imaginary, tables.from_imaginary)
     for j in range(ROWS):
         even, odd = row(state.even, j), row(state.odd, j)
         put_at(field, SOUTH + j, MIDDLE + 1 - HALF, reverse(even - odd))
@@ -148,8 +161,8 @@ def divergence(state: Record, tables: Record, factors: Record, field: Field) -> 
     kappa = row(factors.kappa, 0)
     for j in range(SOUTH, NORTH + 1):
         real, imaginary = _u_spectrum(state, factors, j)
-        put(state.wave_real, j - SOUTH, _slope(state.v_real, j) - kappa * imaginary)
-        put(state.wave_imaginary, j - SOUTH, _slope(state.v_imaginary, j) + kappa * real)
+        slope_real, slope_imaginary = _slope(state.v_real, j), _slope(state.v_imaginary, j)
+        _put_wave(state, j, slope_real - kappa * imaginary, slope_imaginary + kappa * real)
     _transform_back(state, tables, field)
 
 
@@ -158,10 +171,8 @@ def winds(state: Record, tables: Record, factors: Record, u: Field, v: Field) ->
     """u and v of the last solve."""
     for j in range(SOUTH, NORTH + 1):
         real, imaginary = _u_spectrum(state, factors, j)
-        put(state.wave_real, j - SOUTH, real)
-        put(state.wave_imaginary, j - SOUTH, imaginary)
+        _put_wave(state, j, real, imaginary)
     _transform_back(state, tables, u)
     for j in range(SOUTH, NORTH + 1):
-        put(state.wave_real, j - SOUTH, row(state.v_real, j))
-        put(state.wave_imaginary, j - SOUTH, row(state.v_imaginary, j))
+        _put_wave(state, j, DY / 2 * row(state.v_real, j), DY / 2 * row(state.v_imaginary, j))
     _transform_back(state, tables, v)

@@ -1,6 +1,6 @@
 """One step of the ocean, on the modes and with the matrices of `ocean_modes`."""
 
-from hpcal.models.cz.grid import COLUMNS, FIELD, NORTH, SOUTH, WIDTH
+from hpcal.models.cz.grid import COLUMNS, FIELD, NORTH, ROWS, SOUTH, WIDTH
 from hpcal.models.cz.ocean_modes import (
     COURANT,
     EAST,
@@ -10,34 +10,35 @@ from hpcal.models.cz.ocean_modes import (
     LANES,
     SAMPLES,
 )
-from hpcal.models.cz.products import add_transposed_product, multiply, multiply_transposed
+from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, column, put, row, shifted, total, zeros
+from hpcal.models.cz.simd import Field, Record, Row, column, interleave, put, row, shifted, total
 
 STATE = {
     "thermocline": FIELD,  # h, m
     "ocean_u": FIELD,  # u₁
     "ocean_v": FIELD,  # v₁
-    "earlier_stress_y": FIELD,
+    "lasting_v": (ROWS, WIDTH),  # what this step leaves to the next one's v₁
     "kelvin": (EAST + 1,),  # a, before friction
     "kelvin_stress": (1, WIDTH),
     "kelvin_forcing": (1, EAST + 2),
-    # The rest is scratch space, which the halves use in turn.
+    # The rest is scratch space.
     "folded_x": (HALF_ROWS, WIDTH),
     "folded_y_steps": (HALF_ROWS, WIDTH),
-    "windowed_for_h_and_u": (HALF_ROWS, WIDTH),
-    "windowed_for_v": (3 * HALF_ROWS, WIDTH),
+    "folded_y_windows": (HALF_ROWS, WIDTH),
+    "windowed": (ROWS, WIDTH),
+    "v_both_times": (ROWS, WIDTH),
+    "v_changing": (ROWS, WIDTH),
+    "both_halves": (COLUMNS, SAMPLES),
     "forcing_x": (COLUMNS, LANES),
     "forcing_y": (COLUMNS + 1, LANES),
-    "window_sums": (COLUMNS, LANES),
-    "window_differences": (COLUMNS, LANES),
-    "v_of_modes": (COLUMNS, SAMPLES),
-    "sampled_v": (COLUMNS, SAMPLES),
+    "windows": (COLUMNS, 2 * LANES),  # each mode's sum and difference over a sampling window
 }
 HALF_STATE = {
     "modes": (EAST + 1, LANES),  # x, before friction
-    "earlier_v_of_modes": (COLUMNS, SAMPLES),
-    "sampled_h_and_u": (COLUMNS, SAMPLES),
+    "earlier_y_steps": (HALF_ROWS, WIDTH),
+    "samples": (COLUMNS, SAMPLES),
+    "forced_h_and_u": (ROWS, WIDTH),
 }
 
 
@@ -52,28 +53,16 @@ def _windowed(weights: Field, west: Row, here: Row, east: Row) -> Row:
 
 
 @part
-def _fold_stress(state: Record, zonal: Record, sign: float, friction: float) -> None:
-    """The part of the stress that forces one half, and its sums over the sampling windows."""
-    x, y, earlier = state.stress_x, state.stress_y, state.earlier_stress_y
+def _fold_stress(state: Record, half: Record, zonal: Record, sign: float, friction: float) -> None:
+    """The part of the stress that forces one half."""
+    y = state.stress_y
     for j in range(HALF_ROWS):
-        west, here, east = _folded(x, j, sign, -1), _folded(x, j, sign, 0), _folded(x, j, sign, 1)
-        put(state.folded_x, j, here)
-        put(state.windowed_for_v, j, _windowed(zonal.window_at_v, west, here, east))
-
+        put(state.folded_x, j, _folded(state.stress_x, j, sign, 0))
         west, here = _folded(y, j, -sign, -1), _folded(y, j, -sign, 0)
         east = _folded(y, j, -sign, 1)
-        put(state.windowed_for_h_and_u, j, _windowed(zonal.window_at_u, west, here, east))
-        west_before = friction * _folded(earlier, j, -sign, -1)
-        before = friction * _folded(earlier, j, -sign, 0)
-        east_before = friction * _folded(earlier, j, -sign, 1)
-        change = _windowed(
-            zonal.window_of_sums, west - west_before, here - before, east - east_before
-        )
-        put(state.windowed_for_v, HALF_ROWS + j, change)
-        west, here, east = west + west_before, here + before, east + east_before
-        slope = _windowed(zonal.window_of_differences, west, here, east)
-        put(state.windowed_for_v, 2 * HALF_ROWS + j, slope)
-        put(state.folded_y_steps, j, here - west)
+        put(state.folded_y_windows, j, _windowed(zonal.window_at_u, west, here, east))
+        put(state.folded_y_steps, j, here - west + friction * row(half.earlier_y_steps, j))
+        put(half.earlier_y_steps, j, here - west)
 
 
 @part
@@ -105,13 +94,13 @@ def _sweep_westward(
         put(modes, c, east)
         window = zonal.window_starting_at[c]
         if window >= 0:
-            put(state.window_sums, window, east + row(modes, c + 1) + row(modes, c + 2))
-            put(state.window_differences, window, row(modes, c + 3) - east)
+            summed = east + row(modes, c + 1) + row(modes, c + 2)
+            put(state.windows, window, interleave(summed, row(modes, c + 3) - east))
 
 
 @part
 def _carry_kelvin_wave(state: Record, zonal: Record, friction: float) -> None:
-    """a[c] = a'[c - σ] + the forcing met on the way, for the columns that are not fed by the wall."""
+    """a[c] = a'[c - σ] + the forcing met on the way, in the columns that the wall does not feed."""
     multiply(state.kelvin_stress, zonal.kelvin_of_rows, state.stress_x)
     multiply(state.kelvin_forcing, state.kelvin_stress, zonal.kelvin_path)
     kelvin, fraction = state.kelvin, COURANT - KELVIN_SHIFT
@@ -137,31 +126,44 @@ def _reflect_at_western_wall(
         kelvin[c] = reflected + c * slope + state.kelvin_forcing[0, c]
     for i in range(COLUMNS):
         c = zonal.window_start[i]
-        state.window_sums[i, KELVIN_LANE] = kelvin[c] + kelvin[c + 1] + kelvin[c + 2]
-
-
-@part
-def _sample_half(state: Record, half: Record, tables: Record, friction: float) -> None:
-    multiply(half.sampled_h_and_u, state.window_sums, tables.h_and_u_of_modes)
-    add_transposed_product(
-        half.sampled_h_and_u, state.windowed_for_h_and_u, tables.h_and_u_of_stress
-    )
-    multiply(state.v_of_modes, state.window_differences, tables.v_of_modes)
-    for i in range(COLUMNS):
-        now = row(state.v_of_modes, i)
-        v = now + friction * row(half.earlier_v_of_modes, i)
-        put(state.sampled_v, i, v + row(state.sampled_v, i))
-        put(half.earlier_v_of_modes, i, now)
-    add_transposed_product(state.sampled_v, state.windowed_for_v, tables.v_of_stress)
+        state.windows[i, 2 * KELVIN_LANE] = kelvin[c] + kelvin[c + 1] + kelvin[c + 2]
 
 
 @part
 def _unfold(field: Field, even: Record, odd: Record, first: int, friction: float) -> None:
     for j in range(HALF_ROWS):
-        symmetric = friction * column(even.sampled_h_and_u, first + j, field)
-        antisymmetric = friction * column(odd.sampled_h_and_u, first + j, field)
-        put(field, SOUTH + j, symmetric + antisymmetric)
-        put(field, NORTH - j, symmetric - antisymmetric)
+        k = first + j
+        symmetric = column(even.samples, 2 * k, field) + row(even.forced_h_and_u, k)
+        antisymmetric = column(odd.samples, 2 * k, field) + row(odd.forced_h_and_u, k)
+        put(field, SOUTH + j, friction * (symmetric + antisymmetric))
+        put(field, NORTH - j, friction * (symmetric - antisymmetric))
+
+
+@part
+def _sum_over_windows(state: Record, stress: Field, weights: Field) -> None:
+    for j in range(SOUTH, NORTH + 1):
+        west, east = shifted(stress, j, -1), shifted(stress, j, 1)
+        put(state.windowed, j - SOUTH, _windowed(weights, west, row(stress, j), east))
+
+
+@part
+def _sample_v(state: Record, even: Record, odd: Record, zonal: Record, friction: float) -> None:
+    """V's terms in Δx are sums over this step and the last, and its term in Δt is a difference."""
+    for i in range(COLUMNS):
+        put(state.both_halves, i, row(even.samples, i) + row(odd.samples, i))
+    _sum_over_windows(state, state.stress_x, zonal.window_at_v)
+    add_product(state.lasting_v, zonal.v_of_x, state.windowed)
+    _sum_over_windows(state, state.stress_y, zonal.window_of_differences)
+    multiply(state.v_both_times, zonal.v_of_y_differences, state.windowed)
+    _sum_over_windows(state, state.stress_y, zonal.window_of_sums)
+    multiply(state.v_changing, zonal.v_of_y_sums, state.windowed)
+    for j in range(ROWS):
+        both_times = row(state.v_both_times, j) + column(
+            state.both_halves, 2 * j + 1, state.ocean_v
+        )
+        changing = row(state.v_changing, j)
+        put(state.ocean_v, SOUTH + j, row(state.lasting_v, j) + both_times + changing)
+        put(state.lasting_v, j, friction * (both_times - changing))
 
 
 @part
@@ -170,19 +172,16 @@ def step_ocean(
 ) -> None:
     """Advance the ocean under the stress, and sample h, u₁ and v₁ on the coarse grid."""
     _carry_kelvin_wave(state, zonal, friction)
-    for i in range(COLUMNS):
-        put(state.sampled_v, i, zeros(state.sampled_v))
     for index in range(len(halves)):
         half, tables = halves[index], half_tables[index]
-        _fold_stress(state, zonal, tables.sign, friction)
+        _fold_stress(state, half, zonal, tables.sign, friction)
+        multiply(half.forced_h_and_u, tables.h_and_u_of_stress, state.folded_y_windows)
         multiply_transposed(state.forcing_x, state.folded_x, tables.forcing_x)
         multiply_transposed(state.forcing_y, state.folded_y_steps, tables.forcing_y)
         _sweep_westward(state, half, zonal, tables, friction)
         if tables.sign > 0:
             _reflect_at_western_wall(state, half, zonal, tables, friction)
-        _sample_half(state, half, tables, friction)
+        multiply_pairs(half.samples, state.windows, tables.samples_of_modes)
     _unfold(state.thermocline, halves[0], halves[1], 0, friction)
     _unfold(state.ocean_u, halves[0], halves[1], HALF_ROWS, friction)
-    for j in range(SOUTH, NORTH + 1):
-        put(state.ocean_v, j, column(state.sampled_v, j - SOUTH, state.ocean_v))
-        put(state.earlier_stress_y, j, row(state.stress_y, j))
+    _sample_v(state, halves[0], halves[1], zonal, friction)

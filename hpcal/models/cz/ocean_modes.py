@@ -38,7 +38,7 @@ EAST = 78  # the column of the eastern wall
 LANES = 64  # a half's modes, padded
 KELVIN_LANE = 58  # follows the modes, so that one product samples them and the Kelvin wave
 HALF_ROWS = grid.ROWS // 2
-SAMPLES = 24  # 20 values of a coarse column, padded
+SAMPLES = 2 * grid.ROWS  # of a coarse column: southern h and then u, alternating with v
 
 _U_LATITUDES = -28.5 + np.arange(115) / 2
 _V_LATITUDES = -28.25 + np.arange(114) / 2  # without the walls, where V is zero
@@ -78,12 +78,24 @@ def _kelvin_structure() -> Floats:
     return structure / math.sqrt(2 * structure @ structure)  # so that Nφ = 2 Σφ² = 1
 
 
+def _meridional_operators() -> tuple[Floats, Floats, Floats]:
+    """Y, D and A."""
+    south, north = np.eye(115, 114, -1), np.eye(115, 114)
+    coriolis = _U_LATITUDES[:, None] / RADIUS * (south + north)
+    difference = 2 / DY * (south - north)
+    return coriolis, difference, coriolis.T @ coriolis + difference.T @ difference
+
+
+def _sampling() -> tuple[Floats, Floats]:
+    """Fine rows to coarse: the southern rows of U and H, and all the rows of V."""
+    offsets = np.arange(116) - 4 * np.arange(5, 25)[:, None]
+    box = ((offsets >= -3) & (offsets <= 1)) / 15  # five rows, of sums over three columns
+    return box[:HALF_ROWS, :115], box[:, 1:115]
+
+
 def half_tables(sign: int) -> dict[str, ArrayLike]:
     """The matrices of the half in which U and H are even (+1) or odd (-1) about the equator."""
-    south, north = np.eye(115, 114, -1), np.eye(115, 114)
-    coriolis = _U_LATITUDES[:, None] / RADIUS * (south + north)  # Y
-    difference = 2 / DY * (south - north)  # D
-    operator = coriolis.T @ coriolis + difference.T @ difference  # A
+    coriolis, difference, operator = _meridional_operators()
     inverse = np.linalg.inv(operator)
     kelvin = _kelvin_structure()
 
@@ -110,29 +122,25 @@ def half_tables(sign: int) -> dict[str, ArrayLike]:
     g = _from_active_rows(_V_LATITUDES) @ _parity_basis(grid.ROWS, -sign) / math.sqrt(2)
     u_of_g, h_of_g = 2 * coriolis @ inverse @ g, 2 * difference @ inverse @ g
 
-    offsets = np.arange(116) - 4 * np.arange(5, 25)[:, None]
-    box = ((offsets >= -3) & (offsets <= 1)) / 15  # five rows, of sums over three columns
-    sample_v, sample_south = box[:, 1:115], box[:HALF_ROWS, :115]
+    sample_south, sample_v = _sampling()
 
-    def sampled_h_and_u(h: Floats, u: Floats, rows: int) -> Floats:
-        return _padded(np.vstack([sample_south @ h, sample_south @ u]).T, rows, SAMPLES)
-
-    def sampled_v(v: Floats, rows: int) -> Floats:
-        return _padded((sample_v @ v).T, rows, SAMPLES)
+    def sampled_h_and_u(h: Floats, u: Floats) -> Floats:
+        return np.concatenate([sample_south @ h, sample_south @ u])
 
     def on_modes(matrix: Floats) -> Floats:
         return _padded(np.atleast_2d(matrix), len(np.atleast_2d(matrix)), LANES)
 
-    h_and_u_of_modes = sampled_h_and_u(h_of_state, u_of_state, KELVIN_LANE + 1)
+    samples = np.zeros((KELVIN_LANE + 1, SAMPLES))
+    samples[: len(speed), ::2] = sampled_h_and_u(h_of_state, u_of_state).T
+    samples[: len(values), 1::2] = (sample_v @ (COURANT / DT * vectors / values)).T
     if sign > 0:
-        h_and_u_of_modes[KELVIN_LANE] = sampled_h_and_u(kelvin[:, None], kelvin[:, None], 1)
+        samples[KELVIN_LANE, ::2] = sampled_h_and_u(kelvin, kelvin)
 
     state_at_wall = state_of_sum + state_of_difference
     tilt = DY * np.vstack([np.zeros(HALF_ROWS), np.cumsum(g, axis=0)])  # γ
     level_tilt = tilt - kelvin @ tilt / kelvin.sum()
     at_walls = _from_active_columns(_U_LONGITUDES[[0, EAST]])
     curl = with_wall(vectors * -2 * COURANT * (1 - 16 / values**2))
-    v_of_stress = [-2 * coriolis.T @ f, 2 / DT * g, 8 * COURANT / DT * inverse @ g]
     return {
         "sign": float(sign),
         "carry": on_modes((speed - 1) / (speed + 1)),
@@ -142,10 +150,8 @@ def half_tables(sign: int) -> dict[str, ArrayLike]:
         "east_of_stress": on_modes(at_walls[1, -1] * level_tilt.T @ state_at_wall),
         "west_of_modes": on_modes(-u_of_state.sum(axis=0) / kelvin.sum()),
         "west_of_stress": -at_walls[0, 0] * u_of_g.sum(axis=0) / kelvin.sum(),
-        "h_and_u_of_modes": h_and_u_of_modes,
-        "h_and_u_of_stress": sampled_h_and_u(h_of_g, u_of_g, HALF_ROWS),
-        "v_of_modes": sampled_v(COURANT / DT * vectors / values, KELVIN_LANE - 1),
-        "v_of_stress": sampled_v(inverse @ np.hstack(v_of_stress), 3 * HALF_ROWS),
+        "samples_of_modes": samples,
+        "h_and_u_of_stress": sampled_h_and_u(h_of_g, u_of_g),
     }
 
 
@@ -162,7 +168,12 @@ def _three_diagonals(matrix: Floats) -> Floats:
 
 
 def zonal_tables() -> dict[str, ArrayLike]:
-    """What both halves share: interpolation and sampling along the equator, and Kelvin forcing."""
+    """Interpolation and sampling along the equator, and the forcing of V and the Kelvin wave."""
+    coriolis, _, operator = _meridional_operators()
+    inverse = np.linalg.inv(operator)
+    f, g = _from_active_rows(_U_LATITUDES), _from_active_rows(_V_LATITUDES)
+    v_of_forcing = _sampling()[1] @ inverse
+
     at_u, at_v = _from_active_columns(_U_LONGITUDES), _from_active_columns(_V_LONGITUDES)
     across = at_u[1:] - at_u[:-1]
     x_column, x_weights = _two_terms(at_v)
@@ -187,6 +198,9 @@ def zonal_tables() -> dict[str, ArrayLike]:
         "window_at_v": _three_diagonals(window @ at_v),
         "window_of_sums": _three_diagonals(window @ (at_u[1:] + at_u[:-1])),
         "window_of_differences": _three_diagonals(window @ across),
-        "kelvin_of_rows": np.pad(_kelvin_structure() @ _from_active_rows(_U_LATITUDES), 1)[None],
+        "v_of_x": v_of_forcing @ (-2 * coriolis.T @ f),
+        "v_of_y_sums": v_of_forcing @ (2 / DT * g),
+        "v_of_y_differences": v_of_forcing @ (8 * COURANT / DT * inverse @ g),
+        "kelvin_of_rows": np.pad(_kelvin_structure() @ f, 1)[None],
         "kelvin_path": _padded((path @ at_v).T, grid.COLUMNS, EAST + 2),
     }

@@ -1,6 +1,7 @@
 """Small matrix products, generated for their exact shapes with the sums held in registers.
 
-`out` gives the numbers of rows and columns, and `b` the length of the sums; `a` may be larger.
+`b` gives the length of the sums. Spare rows and columns of `a`, and spare rows of `out`, are left
+alone.
 """
 
 import math
@@ -12,7 +13,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from hpcal.models.cz.simd import FUSE, Lowering, address, load, splat, store
+from hpcal.models.cz.simd import FUSE, Lowering, address, load, shuffle, store
 
 
 def _tile_shape(width: int, bits: int) -> tuple[int, int, int]:
@@ -24,10 +25,12 @@ def _tile_shape(width: int, bits: int) -> tuple[int, int, int]:
     return min(10, sums // vectors), vectors, lanes
 
 
-def _product(out: Any, a: Any, b: Any, *, transposed: bool, accumulates: bool) -> Lowering:
-    (height, width), depth = out.shape, b.shape[0]
+def _product(
+    out: Any, a: Any, b: Any, *, transposed: bool = False, accumulates: bool = False, group: int = 1
+) -> Lowering:
     a_height, a_depth = a.shape[::-1] if transposed else a.shape
-    if width != b.shape[1] or height > a_height or depth > a_depth:
+    height, (depth, width) = min(out.shape[0], a_height), b.shape
+    if width != out.shape[1] or group * depth > a_depth:
         raise TypeError(f"cannot multiply {a.shape} by {b.shape} into {out.shape}")
     most_rows, vectors, lanes = _tile_shape(width, out.dtype.bitwidth)
     rows = math.ceil(height / math.ceil(height / most_rows))
@@ -54,8 +57,9 @@ def _product(out: Any, a: Any, b: Any, *, transposed: bool, accumulates: bool) -
                 k = loop.index
                 right = [load(builder, at(2, k, i), vector) for i in columns]
                 for j, line in zip(js, sums, strict=True):
-                    number = builder.load(at(1, k, j) if transposed else at(1, j, k))
-                    factor = splat(builder, number, lanes)
+                    first = at(1, k, j) if transposed else at(1, j, builder.mul(k, index(group)))
+                    numbers = load(builder, first, ir.VectorType(vector.element, group))
+                    factor = shuffle(builder, numbers, [lane % group for lane in range(lanes)])
                     for other, cell in zip(right, line, strict=True):
                         term = builder.fmul(factor, other, flags=FUSE)
                         builder.store(builder.fadd(builder.load(cell), term, flags=FUSE), cell)
@@ -75,16 +79,26 @@ def _product(out: Any, a: Any, b: Any, *, transposed: bool, accumulates: bool) -
 @intrinsic
 def multiply(_: Any, out: Any, a: Any, b: Any) -> Lowering:
     """out = a @ b"""
-    return _product(out, a, b, transposed=False, accumulates=False)
+    return _product(
+        out,
+        a,
+        b,
+    )
 
 
 @intrinsic
 def multiply_transposed(_: Any, out: Any, a: Any, b: Any) -> Lowering:
     """out = a.T @ b"""
-    return _product(out, a, b, transposed=True, accumulates=False)
+    return _product(out, a, b, transposed=True)
 
 
 @intrinsic
-def add_transposed_product(_: Any, out: Any, a: Any, b: Any) -> Lowering:
-    """out += a.T @ b"""
-    return _product(out, a, b, transposed=True, accumulates=True)
+def multiply_pairs(_: Any, out: Any, a: Any, b: Any) -> Lowering:
+    """Two products in alternate columns: out[:, p::2] = a[:, p::2] @ b[:, p::2], for p = 0, 1."""
+    return _product(out, a, b, group=2)
+
+
+@intrinsic
+def add_product(_: Any, out: Any, a: Any, b: Any) -> Lowering:
+    """out += a @ b"""
+    return _product(out, a, b, accumulates=True)

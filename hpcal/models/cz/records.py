@@ -11,7 +11,14 @@ CACHE_LINE = 64  # bytes
 Shapes = Mapping[str, tuple[int, ...]]
 
 # Only other compiled code calls a part, and leaving out its wrappers shortens compilation.
-part = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# It allocates nothing, so it need not count references, and inlining keeps rows in registers.
+part = njit(
+    error_model="numpy",
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
 
 
 def _allocate(

@@ -3,8 +3,7 @@
 `row(a, j)` loads a `Vector`, which takes arithmetic with vectors and numbers, and `put` stores one.
 A number takes the vector's precision, so one source serves float32 and float64. Arrays are fields
 of records, whose shapes are part of their type: every width is a compile-time constant, and LLVM
-splits a vector over the registers that the processor has. A vector whose width is not a power of
-two is fast only in straight-line code: across a branch or a loop LLVM takes it apart into scalars.
+splits a vector over the registers that the processor has.
 """
 
 import operator
@@ -25,10 +24,13 @@ FUSE = ("contract",)  # allows fused multiply-add, and no reordering
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float, lanes: int) -> None:
+    def __init__(self, dtype: types.Float, width: int) -> None:
         self.dtype = dtype
-        self.lanes = lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
+        self.width = width
+        # Across a branch or a loop LLVM takes a vector apart into scalars, unless its length is a
+        # power of two. The spare lanes are never stored, so they cost nothing.
+        self.lanes = 1 << (width - 1).bit_length()
+        super().__init__(f"Vector({dtype}, {width})")
 
 
 @register_model(Vector)
@@ -72,13 +74,14 @@ def _call_llvm(builder: Any, name: str, value: Any) -> Any:
     return builder.call(function, [value])
 
 
-def _load_from(array: Any, lanes: int, *arguments: Any) -> Lowering:
-    vector = Vector(array.dtype, lanes)
+def _load_from(array: Any, width: int, *arguments: Any) -> Lowering:
+    vector = Vector(array.dtype, width)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         j, i = (*values[1:3], values[1].type(0))[:2]
         pointer = address(context, builder, array, values[0], j, i)
-        return load(builder, pointer, context.get_value_type(vector))
+        loaded = load(builder, pointer, ir.VectorType(context.get_value_type(array.dtype), width))
+        return shuffle(builder, loaded, [lane % width for lane in range(vector.lanes)])
 
     return vector(array, *arguments), generate
 
@@ -86,7 +89,8 @@ def _load_from(array: Any, lanes: int, *arguments: Any) -> Lowering:
 def _store_to(array: Any, *arguments: Any) -> Lowering:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         j, i = (*values[1:-1], values[1].type(0))[:2]
-        store(builder, address(context, builder, array, values[0], j, i), values[-1])
+        used = shuffle(builder, values[-1], list(range(arguments[-1].width)))
+        store(builder, address(context, builder, array, values[0], j, i), used)
 
     return types.none(array, *arguments), generate
 
@@ -250,7 +254,28 @@ def power_of_two(_: Any, exponent: Any) -> Lowering:
 
 @intrinsic
 def reverse(_: Any, a: Any) -> Lowering:
-    return _operation(lambda builder, v: shuffle(builder, v, list(range(a.lanes))[::-1]), a)
+    order = [(a.width - 1 - lane) % a.lanes for lane in range(a.lanes)]
+    return _operation(lambda builder, v: shuffle(builder, v, order), a)
+
+
+@intrinsic
+def butterfly(_: Any, a: Any) -> Lowering:
+    """Each pair of neighbours (x, y) becomes (x + y, x - y)."""
+
+    def emit(builder: Any, v: Any) -> Any:
+        swapped = shuffle(builder, v, [lane ^ 1 for lane in range(a.lanes)])
+        signed = builder.fmul(v, v.type([1.0, -1.0] * (a.lanes // 2)), flags=FUSE)
+        return builder.fadd(signed, swapped, flags=FUSE)
+
+    return _operation(emit, a)
+
+
+@intrinsic
+def interleave(_: Any, a: Any, b: Any) -> Lowering:
+    """a[0], b[0], a[1], b[1], ..."""
+    order = [lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)]
+    mask = ir.VectorType(ir.IntType(32), len(order))(order)
+    return Vector(a.dtype, 2 * a.width)(a, b), lambda _, to, __, ab: to.shuffle_vector(*ab, mask)
 
 
 @intrinsic
