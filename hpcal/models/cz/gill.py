@@ -11,6 +11,8 @@ Waves k and k - 32 differ only in their sign on every other column, so they lie 
 lanes and share one sum over the even columns and one over the odd.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -54,6 +56,7 @@ def tables() -> dict[str, ArrayLike]:
     }
 
 
+@lru_cache(maxsize=1)
 def factors(eps: float) -> dict[str, ArrayLike]:
     """What depends on the friction ε: above all the tridiagonal solve's inverse pivots."""
     lanes = np.arange(LANES)[None]
@@ -64,14 +67,15 @@ def factors(eps: float) -> dict[str, ArrayLike]:
         pivots[j] -= 1 / pivots[j - 1]
     pivots[-1] -= 1 / pivots[OUTER_ROWS - 1]  # the northern outer rows mirror the southern
     inverse = 1 / pivots[OUTER_ROWS:]
-    stiffness = eps**2 + kappa**2
+    # u and δ/ι both have the form a y v + ι (b ∂v + c q).
+    of_yv, of_q = eps / 2 / (eps**2 + kappa**2), kappa / (eps**2 + kappa**2)
+    units = np.array([[DY / 2], [1 / 4], [1]])  # of the stored v, of its difference, and of q
     return {
         "pivot_real": inverse.real,
         "pivot_imaginary": inverse.imag,
         "forcing_of_yq": DY * kappa / eps,
-        "u_of_yv": DY * eps / 4 / stiffness,
-        "u_of_pressure": kappa / stiffness,
-        "kappa": kappa,
+        "u_weights": units * np.vstack([of_yv, of_q, of_q]),
+        "divergence_weights": units * np.vstack([kappa * of_yv, kappa * of_q - 1, kappa * of_q]),
     }
 
 
@@ -124,18 +128,15 @@ def solve(state: Record, tables: Record, factors: Record, heating: Field) -> Non
 
 
 @part
-def _slope(v: Field, j: int) -> Row:
-    return 0.25 * (row(v, j + 1) - row(v, j - 1))
-
-
-@part
-def _u_spectrum(state: Record, factors: Record, j: int) -> tuple[Row, Row]:
-    of_v, of_pressure = (FIRST_Y + DY * j) * row(factors.u_of_yv, 0), row(factors.u_of_pressure, 0)
-    pressure_real = _slope(state.v_real, j) + row(state.q_real, j - SOUTH)
-    pressure_imaginary = _slope(state.v_imaginary, j) + row(state.q_imaginary, j - SOUTH)
+def _spectrum(state: Record, weights: Field, j: int) -> tuple[Row, Row]:
+    """a y v + ι (b ∂v + c q), where a, b and c are the rows of `weights`."""
+    ay, b, c = (FIRST_Y + DY * j) * row(weights, 0), row(weights, 1), row(weights, 2)
+    real, imaginary = state.v_real, state.v_imaginary
+    slope_real = row(real, j + 1) - row(real, j - 1)
+    slope_imaginary = row(imaginary, j + 1) - row(imaginary, j - 1)
     return (
-        of_v * row(state.v_real, j) - of_pressure * pressure_imaginary,
-        of_v * row(state.v_imaginary, j) + of_pressure * pressure_real,
+        ay * row(real, j) - b * slope_imaginary - c * row(state.q_imaginary, j - SOUTH),
+        ay * row(imaginary, j) + b * slope_real + c * row(state.q_real, j - SOUTH),
     )
 
 
@@ -158,11 +159,9 @@ def _transform_back(state: Record, tables: Record, field: Field) -> None:
 @part
 def divergence(state: Record, tables: Record, factors: Record, field: Field) -> None:
     """δ of the last solve."""
-    kappa = row(factors.kappa, 0)
     for j in range(SOUTH, NORTH + 1):
-        real, imaginary = _u_spectrum(state, factors, j)
-        slope_real, slope_imaginary = _slope(state.v_real, j), _slope(state.v_imaginary, j)
-        _put_wave(state, j, slope_real - kappa * imaginary, slope_imaginary + kappa * real)
+        real, imaginary = _spectrum(state, factors.divergence_weights, j)
+        _put_wave(state, j, -1 * imaginary, real)
     _transform_back(state, tables, field)
 
 
@@ -170,7 +169,7 @@ def divergence(state: Record, tables: Record, factors: Record, field: Field) -> 
 def winds(state: Record, tables: Record, factors: Record, u: Field, v: Field) -> None:
     """u and v of the last solve."""
     for j in range(SOUTH, NORTH + 1):
-        real, imaginary = _u_spectrum(state, factors, j)
+        real, imaginary = _spectrum(state, factors.u_weights, j)
         _put_wave(state, j, real, imaginary)
     _transform_back(state, tables, u)
     for j in range(SOUTH, NORTH + 1):

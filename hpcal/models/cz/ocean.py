@@ -70,7 +70,7 @@ def _sweep_westward(
     state: Record, half: Record, zonal: Record, tables: Record, friction: float
 ) -> None:
     """x[c] = x'[c+1] + carry (x[c+1] - x'[c]) + forcing, where x' is the last step's, damped."""
-    modes = half.modes
+    modes, carry = half.modes, row(tables.carry, 0)
     east = state.kelvin[EAST] * row(tables.east_of_kelvin, 0)
     for j in range(HALF_ROWS):
         south, north = (
@@ -87,10 +87,11 @@ def _sweep_westward(
             + zonal.x_weights[c, 0] * row(state.forcing_x, i)
             + zonal.x_weights[c, 1] * row(state.forcing_x, i + 1)
             + zonal.y_weights[c, 0] * row(state.forcing_y, k)
-            + zonal.y_weights[c, 1] * row(state.forcing_y, k + 1)
         )
+        if zonal.y_weights[c, 1]:  # most fine cells lie within one coarse step
+            forced = forced + zonal.y_weights[c, 1] * row(state.forcing_y, k + 1)
         east_before = friction * row(modes, c)
-        east = forced + row(tables.carry, 0) * (east - east_before)
+        east = forced + carry * (east - east_before)
         put(modes, c, east)
         window = zonal.window_starting_at[c]
         if window >= 0:

@@ -41,6 +41,9 @@ class VectorModel(models.PrimitiveModel):
 
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, j: Any, i: Any) -> Any:
+    # LLVM counts a whole row as one instruction, and would unroll loops until they overflow the
+    # processor's instruction cache.
+    builder.function.attributes.add("optsize")
     data = context.make_array(array_type)(context, builder, array).data
     return builder.gep(data, [builder.add(builder.mul(j, j.type(array_type.shape[-1])), i)])
 
