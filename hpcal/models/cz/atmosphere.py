@@ -11,14 +11,15 @@ from hpcal.models.cz.simd import (
     Field,
     Record,
     absolute,
+    east_of,
     largest,
     maximum,
     minimum,
     put,
     row,
-    shifted,
     square_root,
     total,
+    west_of,
     zeros,
 )
 
@@ -88,11 +89,11 @@ def _heat(state: Record, mean: Record, tables: Record, alpha: float) -> None:
     for _ in range(2):
         _smooth_meridionally(smoothed, smoothed)
     for j in range(SOUTH, NORTH + 1):
-        inner = shifted(smoothed, j, -1) + 2 * row(smoothed, j) + shifted(smoothed, j, 1)
+        here, raw = row(smoothed, j), row(sst, j)
         quadrupled = (
-            row(tables.interior, 0) * inner
-            + row(tables.west_edge, 0) * (3 * row(sst, j) + shifted(sst, j, 1))
-            + row(tables.east_edge, 0) * (3 * row(sst, j) + shifted(sst, j, -1))
+            row(tables.interior, 0) * (west_of(here) + 2 * here + east_of(here))
+            + row(tables.west_edge, 0) * (3 * raw + east_of(raw))
+            + row(tables.east_edge, 0) * (3 * raw + west_of(raw))
         )
         heating = 0.25 * quadrupled * row(mean.heating_per_degree, j)
         put(state.heating_change, j, alpha * (heating - row(state.earlier_heating, j)))

@@ -12,7 +12,20 @@ from hpcal.models.cz.ocean_modes import (
 )
 from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, column, interleave, put, row, shifted, total
+from hpcal.models.cz.simd import (
+    Field,
+    Record,
+    Row,
+    column,
+    east_of,
+    half_row,
+    interleave,
+    put,
+    put_at,
+    row,
+    total,
+    west_of,
+)
 
 STATE = {
     "thermocline": FIELD,  # h, m
@@ -43,60 +56,63 @@ HALF_STATE = {
 
 
 @part
-def _folded(field: Field, j: int, sign: float, shift: int) -> Row:
-    return shifted(field, SOUTH + j, shift) + sign * shifted(field, NORTH - j, shift)
-
-
-@part
-def _windowed(weights: Field, west: Row, here: Row, east: Row) -> Row:
-    return row(weights, 0) * west + row(weights, 1) * here + row(weights, 2) * east
+def _windowed(weights: Field, here: Row) -> Row:
+    """The sum over the three fine columns that each coarse column samples."""
+    return (
+        row(weights, 0) * west_of(here) + row(weights, 1) * here + row(weights, 2) * east_of(here)
+    )
 
 
 @part
 def _fold_stress(state: Record, half: Record, zonal: Record, sign: float, friction: float) -> None:
     """The part of the stress that forces one half."""
-    y = state.stress_y
+    x, y = state.stress_x, state.stress_y
     for j in range(HALF_ROWS):
-        put(state.folded_x, j, _folded(state.stress_x, j, sign, 0))
-        west, here = _folded(y, j, -sign, -1), _folded(y, j, -sign, 0)
-        east = _folded(y, j, -sign, 1)
-        put(state.folded_y_windows, j, _windowed(zonal.window_at_u, west, here, east))
-        put(state.folded_y_steps, j, here - west + friction * row(half.earlier_y_steps, j))
-        put(half.earlier_y_steps, j, here - west)
+        put(state.folded_x, j, row(x, SOUTH + j) + sign * row(x, NORTH - j))
+        folded = row(y, SOUTH + j) - sign * row(y, NORTH - j)
+        put(state.folded_y_windows, j, _windowed(zonal.window_at_u, folded))
+        steps = folded - west_of(folded)
+        put(state.folded_y_steps, j, steps + friction * row(half.earlier_y_steps, j))
+        put(half.earlier_y_steps, j, steps)
 
 
 @part
 def _sweep_westward(
-    state: Record, half: Record, zonal: Record, tables: Record, friction: float
+    state: Record, half: Record, zonal: Record, tables: Record, friction: float, first: int
 ) -> None:
     """x[c] = x'[c+1] + carry (x[c+1] - x'[c]) + forcing, where x' is the last step's, damped."""
-    modes, carry = half.modes, row(tables.carry, 0)
-    east = state.kelvin[EAST] * row(tables.east_of_kelvin, 0)
+    modes, carry = half.modes, half_row(tables.carry, 0, first)
+    east = state.kelvin[EAST] * half_row(tables.east_of_kelvin, 0, first)
     for j in range(HALF_ROWS):
         south, north = (
             state.stress_y[SOUTH + j, COLUMNS - 1],
             state.stress_y[NORTH - j, COLUMNS - 1],
         )
-        east = east + (south - tables.sign * north) * row(tables.east_of_stress, j)
-    east_before = friction * row(modes, EAST)
-    put(modes, EAST, east)
+        east = east + (south - tables.sign * north) * half_row(tables.east_of_stress, j, first)
+    east_before = friction * half_row(modes, EAST, first)
+    put_at(modes, EAST, first, east)
     for c in range(EAST - 1, -1, -1):
         i, k = zonal.x_column[c], zonal.y_column[c]
         forced = (
             east_before
-            + zonal.x_weights[c, 0] * row(state.forcing_x, i)
-            + zonal.x_weights[c, 1] * row(state.forcing_x, i + 1)
-            + zonal.y_weights[c, 0] * row(state.forcing_y, k)
+            + zonal.x_weights[c, 0] * half_row(state.forcing_x, i, first)
+            + zonal.x_weights[c, 1] * half_row(state.forcing_x, i + 1, first)
+            + zonal.y_weights[c, 0] * half_row(state.forcing_y, k, first)
         )
         if zonal.y_weights[c, 1]:  # most fine cells lie within one coarse step
-            forced = forced + zonal.y_weights[c, 1] * row(state.forcing_y, k + 1)
-        east_before = friction * row(modes, c)
+            forced = forced + zonal.y_weights[c, 1] * half_row(state.forcing_y, k + 1, first)
+        east_before = friction * half_row(modes, c, first)
         east = forced + carry * (east - east_before)
-        put(modes, c, east)
+        put_at(modes, c, first, east)
         window = zonal.window_starting_at[c]
         if window >= 0:
-            summed = east + row(modes, c + 1) + row(modes, c + 2)
-            put(state.windows, window, interleave(summed, row(modes, c + 3) - east))
+            summed = east + half_row(modes, c + 1, first) + half_row(modes, c + 2, first)
+            put_at(
+                state.windows,
+                window,
+                2 * first,
+                interleave(summed, half_row(modes, c + 3, first) - east),
+            )
 
 
 @part
@@ -143,8 +159,7 @@ def _unfold(field: Field, even: Record, odd: Record, first: int, friction: float
 @part
 def _sum_over_windows(state: Record, stress: Field, weights: Field) -> None:
     for j in range(SOUTH, NORTH + 1):
-        west, east = shifted(stress, j, -1), shifted(stress, j, 1)
-        put(state.windowed, j - SOUTH, _windowed(weights, west, row(stress, j), east))
+        put(state.windowed, j - SOUTH, _windowed(weights, row(stress, j)))
 
 
 @part
@@ -179,7 +194,8 @@ def step_ocean(
         multiply(half.forced_h_and_u, tables.h_and_u_of_stress, state.folded_y_windows)
         multiply_transposed(state.forcing_x, state.folded_x, tables.forcing_x)
         multiply_transposed(state.forcing_y, state.folded_y_steps, tables.forcing_y)
-        _sweep_westward(state, half, zonal, tables, friction)
+        for first in range(0, LANES, LANES // 2):  # whole rows would not fit in the registers
+            _sweep_westward(state, half, zonal, tables, friction, first)
         if tables.sign > 0:
             _reflect_at_western_wall(state, half, zonal, tables, friction)
         multiply_pairs(half.samples, state.windows, tables.samples_of_modes)

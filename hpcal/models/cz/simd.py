@@ -105,12 +105,6 @@ def row(_: Any, array: Any, j: Any) -> Lowering:
 
 
 @intrinsic
-def shifted(_: Any, array: Any, j: Any, by: Any) -> Lowering:
-    """array[j, i + by] for every i. It runs over into the row before or after, which must exist."""
-    return _load_from(array, array.shape[-1], types.intp, types.intp)
-
-
-@intrinsic
 def half_row(_: Any, array: Any, j: Any, start: Any) -> Lowering:
     """Half a row's worth of values from array[j, start] on."""
     return _load_from(array, array.shape[-1] // 2, types.intp, types.intp)
@@ -255,10 +249,26 @@ def power_of_two(_: Any, exponent: Any) -> Lowering:
     return _operation(emit, exponent)
 
 
+def _rearrange(a: Vector, source: Callable[[int], int]) -> Lowering:
+    order = [source(lane) % a.width for lane in range(a.lanes)]
+    return _operation(lambda builder, v: shuffle(builder, v, order), a)
+
+
 @intrinsic
 def reverse(_: Any, a: Any) -> Lowering:
-    order = [(a.width - 1 - lane) % a.lanes for lane in range(a.lanes)]
-    return _operation(lambda builder, v: shuffle(builder, v, order), a)
+    return _rearrange(a, lambda lane: -1 - lane)
+
+
+@intrinsic
+def west_of(_: Any, a: Any) -> Lowering:
+    """a[i - 1] for every i, wrapping round."""
+    return _rearrange(a, lambda lane: lane - 1)
+
+
+@intrinsic
+def east_of(_: Any, a: Any) -> Lowering:
+    """a[i + 1] for every i, wrapping round."""
+    return _rearrange(a, lambda lane: lane + 1)
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from hpcal.models.cz.simd import (
     Record,
     Row,
     absolute,
+    east_of,
     largest,
     maximum,
     minimum,
@@ -20,7 +21,7 @@ from hpcal.models.cz.simd import (
     power_of_two,
     put,
     row,
-    shifted,
+    west_of,
     where_negative,
     zeros,
 )
@@ -35,7 +36,6 @@ WARMEST_SEA = 30.0  # °C
 FASTEST_CURRENT = 10_000.0  # cm/s; beyond it a run has blown up
 
 LOG_TWO = math.log(2)
-EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13))
 
 STATE = {
     "current_u": FIELD,  # cm/s
@@ -70,14 +70,13 @@ def tables() -> dict[str, ArrayLike]:
 
 @part
 def tanh(x: Row) -> Row:
-    """1 - 2/(exp(2x) + 1), with exp(2x) = 2ⁿ exp(r) and a series for |r| ≤ log(2)/2."""
+    """1 - 2/(exp(2x) + 1), with exp(2x) = 2ⁿ exp(r) and a Padé fraction for |r| ≤ log(2)/2."""
     doubled = 2 * minimum(maximum(x, -20), 20)
     n = nearest_integer(doubled * (1 / LOG_TWO))
     r = doubled - n * LOG_TWO
-    series = EXP_SERIES[12] * r + EXP_SERIES[11]
-    for power in range(10, -1, -1):
-        series = series * r + EXP_SERIES[power]
-    return 1 - 2 / (series * power_of_two(n) + 1)
+    square = r * r
+    even, odd = (30 * square + 3360) * square + 30240, ((square + 420) * square + 15120) * r
+    return 1 - 2 * (even - odd) / (power_of_two(n) * (even + odd) + (even - odd))
 
 
 @part
@@ -106,7 +105,8 @@ def drive_surface_layer(state: Record, tables: Record) -> None:
         put(u, j, 2 * row(state.ocean_u, j) + along * x + across * y)
         put(v, j, 2 * row(state.ocean_v, j) + along * y - across * x)
     for j in range(SOUTH, NORTH + 1):
-        zonal, meridional = shifted(u, j, 1) - shifted(u, j, -1), row(v, j + 1) - row(v, j - 1)
+        zonal = east_of(row(u, j)) - west_of(row(u, j))
+        meridional = row(v, j + 1) - row(v, j - 1)
         put(state.upwelling, j, 0.045 / DX * zonal + 0.045 / DY * meridional)
         state.upwelling[j, 0] = state.upwelling[j, 1]
 
@@ -143,14 +143,12 @@ def _set_stencil(
         put(state.from_here, j, 1 - 4 * (1 - parameters.tloss) * duration - entrainment)
     for j in range(SOUTH, NORTH + 1):
         scale = 0.008 / DX * duration * row(tables.interior, 0)
-        west, east = _upwind(shifted(u, j, -1), row(u, j), shifted(u, j, 1))
-        sst = row(mean.sst, j)
-        flux = west * (shifted(mean.sst, j, -1) - sst) + east * (shifted(mean.sst, j, 1) - sst)
+        here, sst = row(u, j), row(mean.sst, j)
+        west, east = _upwind(west_of(here), here, east_of(here))
+        flux = west * (west_of(sst) - sst) + east * (east_of(sst) - sst)
         put(state.source, j, row(state.source, j) + scale * flux)
-        mean_u = mean.current_u
-        mean_west, mean_east = _upwind(
-            shifted(mean_u, j, -1), row(mean_u, j), shifted(mean_u, j, 1)
-        )
+        mean_u = row(mean.current_u, j)
+        mean_west, mean_east = _upwind(west_of(mean_u), mean_u, east_of(mean_u))
         west, east = scale * (west + 10 * mean_west), scale * (east + 10 * mean_east)
         put(state.from_west, j, west)
         put(state.from_east, j, east)
@@ -181,19 +179,16 @@ def step_sst(state: Record, mean: Record, tables: Record, parameters: Record) ->
     sst = state.sst
     for _ in range(substeps):
         south, here = row(sst, SOUTH - 1), row(sst, SOUTH)
-        west = shifted(sst, SOUTH, -1)
         for j in range(SOUTH, NORTH + 1):
             north = row(sst, j + 1)
             new = (
                 row(state.source, j)
                 + row(state.from_here, j) * here
-                + row(state.from_west, j) * west
-                + row(state.from_east, j) * shifted(sst, j, 1)
+                + row(state.from_west, j) * west_of(here)
+                + row(state.from_east, j) * east_of(here)
                 + row(state.from_south, j) * south
                 + row(state.from_north, j) * north
             )
-            # Read before the store that it overlaps, which the processor would have to wait for.
-            west = shifted(sst, j + 1, -1)
             put(sst, j, minimum(new, WARMEST_SEA - row(mean.sst, j)))
             south, here = here, north
     return True
