@@ -13,16 +13,17 @@ from hpcal.models.cz.ocean_modes import (
 from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
 from hpcal.models.cz.records import part
 from hpcal.models.cz.simd import (
+    STRIP,
     Field,
     Record,
     Row,
     column,
     east_of,
-    half_row,
     interleave,
     put,
     put_at,
     row,
+    strip,
     total,
     west_of,
 )
@@ -80,38 +81,37 @@ def _fold_stress(state: Record, half: Record, zonal: Record, sign: float, fricti
 def _sweep_westward(
     state: Record, half: Record, zonal: Record, tables: Record, friction: float, first: int
 ) -> None:
-    """x[c] = x'[c+1] + carry (x[c+1] - x'[c]) + forcing, where x' is the last step's, damped."""
-    modes, carry = half.modes, half_row(tables.carry, 0, first)
-    east = state.kelvin[EAST] * half_row(tables.east_of_kelvin, 0, first)
+    """x[c] = x'[c+1] + carry (x[c+1] - x'[c]) + forcing, where x' is the last step's, damped.
+
+    Takes the strip of modes from `first` on, whose last few columns can stay in registers.
+    """
+    modes, carry = half.modes, strip(tables.carry, 0, first)
+    at_wall = state.stress_y[:, COLUMNS - 1]
+    east = state.kelvin[EAST] * strip(tables.east_of_kelvin, 0, first)
     for j in range(HALF_ROWS):
-        south, north = (
-            state.stress_y[SOUTH + j, COLUMNS - 1],
-            state.stress_y[NORTH - j, COLUMNS - 1],
-        )
-        east = east + (south - tables.sign * north) * half_row(tables.east_of_stress, j, first)
-    east_before = friction * half_row(modes, EAST, first)
+        folded = at_wall[SOUTH + j] - tables.sign * at_wall[NORTH - j]
+        east = east + folded * strip(tables.east_of_stress, j, first)
+    east_before = friction * strip(modes, EAST, first)
     put_at(modes, EAST, first, east)
+    nearest = second = east
     for c in range(EAST - 1, -1, -1):
+        nearest, second, third = east, nearest, second  # x[c+1], x[c+2], x[c+3]
         i, k = zonal.x_column[c], zonal.y_column[c]
         forced = (
             east_before
-            + zonal.x_weights[c, 0] * half_row(state.forcing_x, i, first)
-            + zonal.x_weights[c, 1] * half_row(state.forcing_x, i + 1, first)
-            + zonal.y_weights[c, 0] * half_row(state.forcing_y, k, first)
+            + zonal.x_weights[c, 0] * strip(state.forcing_x, i, first)
+            + zonal.x_weights[c, 1] * strip(state.forcing_x, i + 1, first)
+            + zonal.y_weights[c, 0] * strip(state.forcing_y, k, first)
         )
         if zonal.y_weights[c, 1]:  # most fine cells lie within one coarse step
-            forced = forced + zonal.y_weights[c, 1] * half_row(state.forcing_y, k + 1, first)
-        east_before = friction * half_row(modes, c, first)
+            forced = forced + zonal.y_weights[c, 1] * strip(state.forcing_y, k + 1, first)
+        east_before = friction * strip(modes, c, first)
         east = forced + carry * (east - east_before)
         put_at(modes, c, first, east)
         window = zonal.window_starting_at[c]
         if window >= 0:
-            summed = east + half_row(modes, c + 1, first) + half_row(modes, c + 2, first)
             put_at(
-                state.windows,
-                window,
-                2 * first,
-                interleave(summed, half_row(modes, c + 3, first) - east),
+                state.windows, window, 2 * first, interleave(east + nearest + second, third - east)
             )
 
 
@@ -122,10 +122,8 @@ def _carry_kelvin_wave(state: Record, zonal: Record, friction: float) -> None:
     multiply(state.kelvin_forcing, state.kelvin_stress, zonal.kelvin_path)
     kelvin, fraction = state.kelvin, COURANT - KELVIN_SHIFT
     for c in range(EAST, KELVIN_SHIFT, -1):
-        arriving = (1 - fraction) * kelvin[c - KELVIN_SHIFT] + fraction * kelvin[
-            c - KELVIN_SHIFT - 1
-        ]
-        kelvin[c] = friction * arriving + state.kelvin_forcing[0, c]
+        near, far = kelvin[c - KELVIN_SHIFT], kelvin[c - KELVIN_SHIFT - 1]
+        kelvin[c] = friction * ((1 - fraction) * near + fraction * far) + state.kelvin_forcing[0, c]
 
 
 @part
@@ -194,7 +192,7 @@ def step_ocean(
         multiply(half.forced_h_and_u, tables.h_and_u_of_stress, state.folded_y_windows)
         multiply_transposed(state.forcing_x, state.folded_x, tables.forcing_x)
         multiply_transposed(state.forcing_y, state.folded_y_steps, tables.forcing_y)
-        for first in range(0, LANES, LANES // 2):  # whole rows would not fit in the registers
+        for first in range(0, LANES, STRIP):
             _sweep_westward(state, half, zonal, tables, friction, first)
         if tables.sign > 0:
             _reflect_at_western_wall(state, half, zonal, tables, friction)

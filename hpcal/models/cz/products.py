@@ -8,18 +8,16 @@ import math
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from hpcal.models.cz.simd import FUSE, Lowering, address, load, shuffle, store
+from hpcal.models.cz.simd import FUSE, HAS_AVX512, Lowering, address, load, shuffle, store
 
 
 def _tile_shape(width: int, bits: int) -> tuple[int, int, int]:
     """Rows, vectors per row and lanes per vector of a tile that fills most of the registers."""
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    register_bits, sums, widest = (512, 25, 5) if "+avx512f" in features else (256, 12, 2)
+    register_bits, sums, widest = (512, 25, 5) if HAS_AVX512 else (256, 12, 2)
     lanes = math.gcd(width, register_bits // bits)
     vectors = max(count for count in range(1, widest + 1) if (width // lanes) % count == 0)
     return min(10, sums // vectors), vectors, lanes
@@ -79,11 +77,7 @@ def _product(
 @intrinsic
 def multiply(_: Any, out: Any, a: Any, b: Any) -> Lowering:
     """out = a @ b"""
-    return _product(
-        out,
-        a,
-        b,
-    )
+    return _product(out, a, b)
 
 
 @intrinsic

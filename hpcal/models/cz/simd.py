@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Row: TypeAlias = Any  # a Vector, as kernels see it
@@ -21,6 +22,10 @@ Field: TypeAlias = Any  # a 2-D array inside a Record
 Lowering: TypeAlias = tuple[Any, Callable[..., Any]]  # a signature and its code generator
 
 FUSE = ("contract",)  # allows fused multiply-add, and no reordering
+HAS_AVX512 = "+avx512f" in (
+    get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+STRIP = 32 if HAS_AVX512 else 8  # values; the registers hold eight such strips
 
 
 class Vector(types.Type):
@@ -108,6 +113,12 @@ def row(_: Any, array: Any, j: Any) -> Lowering:
 def half_row(_: Any, array: Any, j: Any, start: Any) -> Lowering:
     """Half a row's worth of values from array[j, start] on."""
     return _load_from(array, array.shape[-1] // 2, types.intp, types.intp)
+
+
+@intrinsic
+def strip(_: Any, array: Any, j: Any, start: Any) -> Lowering:
+    """array[j, start : start + STRIP]"""
+    return _load_from(array, STRIP, types.intp, types.intp)
 
 
 @intrinsic
