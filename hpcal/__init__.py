@@ -1,0 +1,27 @@
+"""Calibrate a simulator against observations, with honest uncertainty."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hpcal.errors import BadInput, HpcalError
+
+if TYPE_CHECKING:
+    from hpcal.results import status, summary
+    from hpcal.runtime.calibration import calibrate
+    from hpcal.runtime.simulation import simulate
+
+__all__ = ["BadInput", "HpcalError", "calibrate", "simulate", "status", "summary"]
+
+# Imported on first use, so that each command and each worker loads only what it needs.
+_HOMES = {
+    "calibrate": "hpcal.runtime.calibration",
+    "simulate": "hpcal.runtime.simulation",
+    "status": "hpcal.results",
+    "summary": "hpcal.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcal' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

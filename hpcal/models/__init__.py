@@ -1,0 +1,16 @@
+"""Models turn named parameters into outputs. They know nothing of methods, MPI or the store."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from hpcal.arrays import Floats
+
+
+class Model(Protocol):
+    def run(
+        self, theta: Mapping[str, float], rng: np.random.Generator, fields: bool
+    ) -> dict[str, Floats]:
+        """The vector `output`, and the model's fields if asked for. Raises FailedRun."""
+        ...

@@ -49,26 +49,12 @@ def test_every_parameter_changes_the_output(engine_for, name):
     assert np.abs(changed - engine.run({}, 108)["output"]).max() > 1e-4
 
 
-def assert_at_rest_without_a_kick(engine, precision):
-    """Rest is unstable, so rounding errors grow in the end: allow half the digits for two years."""
-    for name, values in engine.run({"kick": 0.0}, 72, fields=True).items():
-        assert np.abs(values).max() < np.sqrt(np.finfo(precision).eps), name
-
-
 @in_both_precisions
 @pytest.mark.parametrize("season", ["cycle", "july"])
-def test_without_a_kick_a_sea_within_30_degrees_stays_at_rest(shipped, season, precision):
-    state = shipped | {"sst": np.minimum(shipped["sst"], 29.9)}
-    assert_at_rest_without_a_kick(Engine(mean_state.phases(state, season), precision), precision)
-
-
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="the shipped SST passes 30 °C in a few cells, and the model's cap cools them",
-)
-def test_without_a_kick_the_shipped_cycle_stays_at_rest(engine_for):
-    assert_at_rest_without_a_kick(engine_for("cycle"), "float64")
+def test_without_a_kick_the_model_stays_exactly_at_rest(shipped, season, precision):
+    engine = Engine(mean_state.phases(shipped, season), precision)
+    for name, values in engine.run({"kick": 0.0}, 72, fields=True).items():
+        assert not values.any(), name
 
 
 @in_both_precisions

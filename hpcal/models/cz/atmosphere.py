@@ -155,10 +155,12 @@ def set_stress(state: Record, mean: Record, drag: float) -> None:
     """τ = drag (|W| W - |W̄| W̄), where W is the mean wind W̄ plus its anomaly."""
     for j in range(SOUTH, NORTH + 1):
         mean_u, mean_v = row(mean.wind_u, j), row(mean.wind_v, j)
-        u, v = mean_u + row(state.wind_u, j), mean_v + row(state.wind_v, j)
-        speed, mean_speed = square_root(u * u + v * v), row(mean.wind_speed, j)
-        put(state.stress_x, j, drag * (u * speed - mean_u * mean_speed))
-        put(state.stress_y, j, drag * (v * speed - mean_v * mean_speed))
+        u, v, mean_speed = row(state.wind_u, j), row(state.wind_v, j), row(mean.wind_speed, j)
+        # In this form no anomaly gives no stress at all, and rounding cannot start a run.
+        gain = u * (2 * mean_u + u) + v * (2 * mean_v + v)
+        speed = square_root(maximum(mean_speed * mean_speed + gain, 0))
+        put(state.stress_x, j, drag * (u * speed + mean_u * (speed - mean_speed)))
+        put(state.stress_y, j, drag * (v * speed + mean_v * (speed - mean_speed)))
     taper_stress(state)
 
 

@@ -18,7 +18,7 @@ from hpcal.models.cz.mean_state import MeanState
 from hpcal.models.cz.ocean import step_ocean
 from hpcal.models.cz.parameters import STANDARD
 from hpcal.models.cz.simd import Record
-from hpcal.models.cz.surface import drive_surface_layer
+from hpcal.models.cz.surface import WARMEST_SEA, drive_surface_layer
 
 OBSERVED = {"sst": "SST", "wind_u": "UWND", "wind_v": "VWND"}
 MODELLED = ("upwelling", "current_u", "current_v")
@@ -41,6 +41,8 @@ SCALES = {"upwelling": 1.15, "current_u": 0.4, "current_v": 1.05}
 
 def build(path: Path) -> MeanState:
     state = _smoothed(_observed(path))
+    # Some land is filled with warmer water than the model's cap allows, which would cool it.
+    state["sst"] = state["sst"].clip(max=WARMEST_SEA - 0.01)
     state |= _smoothed({"divergence": _divergence(state["wind_u"], state["wind_v"])})
     ocean = _smoothed(_spun_up_ocean(state))
     return state | {name: SCALES[name] * _on_coarse_grid(ocean[name]) for name in MODELLED}

@@ -57,9 +57,11 @@ class Engine:
         return {"output": nino34, **history}
 
     def _start(self, parameters: Mapping[str, float]) -> None:
-        for name in POSITIVE:
-            if not parameters[name] > 0:
-                raise FailedRun(f"{name} must be positive, and is {parameters[name]:g}")
+        for name, number in parameters.items():
+            if name in POSITIVE and not number > 0:
+                raise FailedRun(f"{name} must be positive, and is {number:g}")
+            if not math.isfinite(number):
+                raise FailedRun(f"{name} is {number}")
         for name, value in _settings(parameters).items():
             self.settings[name] = value
         self.state.view(np.uint8).fill(0)

@@ -1,0 +1,3 @@
+from hpcal.cli import main
+
+main(prog_name="hpcal")

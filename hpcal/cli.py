@@ -1,0 +1,108 @@
+"""The command line. It parses and prints; the work is in the Python API."""
+
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+import hpcal
+from hpcal.errors import HpcalError
+
+STOPPED_EARLY = 75
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (HpcalError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(getattr(error, "exit_status", 1))
+        except KeyboardInterrupt:
+            click.echo(
+                "Stopped. A calibration resumes when the same command is run again.", err=True
+            )
+            sys.exit(STOPPED_EARLY)
+
+
+def _show(result: Any, as_json: bool, formatter: str) -> None:
+    if result is not None:  # None on a worker rank
+        as_text = getattr(import_module("hpcal.text"), formatter)
+        click.echo(json.dumps(result.to_dict(), indent=2) if as_json else as_text(result))
+
+
+def _assignments(
+    ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, float]:
+    values = {}
+    for text in texts:
+        try:
+            name, value = text.rsplit("=", 1)
+            values[name.strip()] = float(value)
+        except ValueError:
+            raise click.BadParameter(f"{text!r} is not NAME=NUMBER") from None
+    return values
+
+
+PATH = click.Path(path_type=Path)
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    help="Start this many local workers, without a launcher.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hpcal")
+def main() -> None:
+    """Calibrate a simulator against observations, with honest uncertainty."""
+
+
+@main.command()
+@click.argument("job", type=PATH, default="hpcal.toml")
+@click.option("--out", type=PATH, metavar="RUN", help="The run folder [<job name>.run beside JOB].")
+@workers_option
+def calibrate(job: Path, out: Path | None, workers: int | None) -> None:
+    """Run the job, or resume it. Works under srun and mpiexec."""
+    _show(hpcal.calibrate(job, out, workers=workers), False, "summary_text")
+
+
+@main.command()
+@click.argument("job", type=PATH)
+@click.option("--out", type=PATH, metavar="FILE.nc", required=True, help="The file to write.")
+@click.option(
+    "--set",
+    "values",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_assignments,
+    help="Hold a parameter at a value. May be repeated.",
+)
+@click.option("--draws", type=int, help="Run this many draws from the prior.")
+@click.option("--fields", is_flag=True, help="Also write the model's fields.")
+@workers_option
+def simulate(job: Path, out: Path, **options: Any) -> None:
+    """Run the model alone."""
+    hpcal.simulate(job, out, **options)
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@json_option
+def status(run: Path, as_json: bool) -> None:
+    """Show how far a run is."""
+    _show(hpcal.status(run), as_json, "status_text")
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@json_option
+def summary(run: Path, as_json: bool) -> None:
+    """Show a run's posterior and diagnostics."""
+    _show(hpcal.summary(run), as_json, "summary_text")

@@ -1,0 +1,1 @@
+"""The job file: what to calibrate, against what, and how."""

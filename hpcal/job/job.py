@@ -1,0 +1,118 @@
+"""A whole job, and reading one."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from pydantic import Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from hpcal.errors import BadInput, suggestion
+from hpcal.job.method import MethodSettings
+from hpcal.job.model import ModelSettings
+from hpcal.job.observations import ObservationSettings, SummarySettings
+from hpcal.job.parameters import PriorSettings
+from hpcal.job.section import Section
+from hpcal.priors import Prior
+from hpcal.store.netcdf import check_parameter_name
+
+JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+MOST_PARAMETERS = 200
+
+
+class Job(Section):
+    seed: int = Field(0, ge=0)
+    model: ModelSettings
+    parameters: dict[str, PriorSettings] = Field(default_factory=dict, max_length=MOST_PARAMETERS)
+    observations: ObservationSettings | None = None
+    summary: SummarySettings | None = None
+    method: MethodSettings | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.model.check_names(self.parameters, "parameters")
+        for name in [*self.parameters, *self.model.fixed]:
+            check_parameter_name(name)
+            if name in self.parameters and name in self.model.fixed:
+                raise ValueError(f"{name} is both in [parameters] and fixed")
+        if self.observations and (truth := self.observations.truth) is not None:
+            self.model.check_names(truth, "observations.truth")
+            if missing := [name for name in self.parameters if name not in truth]:
+                raise ValueError(f"observations.truth lacks {', '.join(missing)}")
+        if self.method:
+            self.method.plan(len(self.parameters))
+        return self
+
+    @property
+    def prior(self) -> Prior:
+        return Prior({name: entry.marginal() for name, entry in self.parameters.items()})
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result, under dotted keys."""
+        return _flattened(self.model_dump(mode="json")) | {"parameters": list(self.parameters)}
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[prefix + key] = value
+    return flat
+
+
+def load_job(source: JobSource) -> Job:
+    """From a TOML file, or from its tables as a dict, whose paths start at the working folder."""
+    if isinstance(source, Mapping):
+        tables, folder, label = _plain(source), Path(), "the job"
+    else:
+        tables, folder, label = _read_toml(Path(source)), Path(source).parent, str(source)
+    try:
+        return Job.model_validate(tables, context=folder)
+    except ValidationError as error:
+        faults = [f"{label}: {_explain(fault)}" for fault in error.errors()[:10]]
+        raise BadInput("\n".join(faults)) from None
+
+
+def _plain(value: Any) -> Any:
+    """Python callers bring tuples and NumPy values where TOML has lists and numbers."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read the job file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in fault["loc"] if part not in ("<builtin>", "<python>"))
+    match fault["type"]:
+        case "missing":
+            return f"{key} is missing"
+        case "value_error":
+            message = str(fault["ctx"]["error"])
+        case "literal_error":
+            choices = re.findall(r"'(\w+)'", fault["ctx"]["expected"])
+            message = (
+                f"unknown value {fault['input']!r}; {suggestion(str(fault['input']), choices)}"
+            )
+        case "model_type" | "dict_type":
+            message = f"should be a table, and is {fault['input']!r:.60}"
+        case _:
+            message = f"{fault['msg'].removeprefix('Input ')}, and is {fault['input']!r:.60}"
+    return f"{key}: {message}" if key else message

@@ -1,0 +1,71 @@
+"""What every table of a job file shares."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from hpcal.errors import suggestion
+from hpcal.store.files import checksum
+from hpcal.usercode import UserFunction
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggestion(key, cls.model_fields)}")
+        return table
+
+    def _given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key) is not None]
+
+    def _need_one_of(self, *keys: str) -> None:
+        if len(given := self._given(*keys)) != 1:
+            found = f", not {' and '.join(given)}" if given else ""
+            raise ValueError(f"give one of {', '.join(keys)}{found}")
+
+
+def _existing(path: Any, info: ValidationInfo) -> Path:
+    if not isinstance(path, str | Path):
+        raise ValueError("should be a path, in quotes")
+    found = Path(info.context or ".", Path(path).expanduser()).absolute()
+    if not found.exists():
+        raise ValueError(f"{found} does not exist")
+    return found
+
+
+def _existing_file(path: Any, info: ValidationInfo) -> Path:
+    if (found := _existing(path, info)).is_dir():
+        raise ValueError(f"{found} is a folder, not a file")
+    return found
+
+
+def _function(reference: Any, info: ValidationInfo) -> UserFunction:
+    file, _, name = str(reference).rpartition(":")
+    if not file or not name.isidentifier():
+        raise ValueError(f'should look like "file.py:function", and is {reference!r}')
+    return UserFunction(_existing_file(file, info), name)
+
+
+# A stored job names its files by their contents: they may move, but not change.
+ExistingPath = Annotated[Path, PlainValidator(_existing)]
+ExistingFile = Annotated[
+    Path, PlainValidator(_existing_file), PlainSerializer(lambda path: checksum(path))
+]
+Function = Annotated[
+    UserFunction,
+    PlainValidator(_function),
+    PlainSerializer(lambda function: f"{checksum(function.file)}:{function.name}"),
+]

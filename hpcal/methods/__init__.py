@@ -1,0 +1,89 @@
+"""Inference methods: each is a state and pure functions, and knows nothing of MPI or files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from hpcal.arrays import Floats, Integers, Mask
+from hpcal.covariance import Covariance
+from hpcal.priors import Prior
+
+
+@dataclass(frozen=True)
+class Observed:
+    names: list[str]
+    values: Floats  # (d,), after the summary
+    noise: Covariance  # Γ, with any stated discrepancy; zero where the model draws its own noise
+    series: Floats  # before the summary; empty where only statistics were given
+
+
+@dataclass(frozen=True)
+class KalmanPlan:
+    ensemble: int
+    iterations: int
+    draws: int
+
+    @property
+    def simulations(self) -> int:
+        return self.ensemble * self.iterations
+
+
+@dataclass(frozen=True)
+class Problem:
+    prior: Prior
+    observed: Observed
+    plan: KalmanPlan
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Stored runs, oldest first."""
+
+    theta: Floats  # (n, p)
+    summary: Floats  # (n, d)
+    sound: Mask  # False for a failed run
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __getitem__(self, rows: slice | Mask | Integers) -> "Runs":
+        return Runs(self.theta[rows], self.summary[rows], self.sound[rows])
+
+    @staticmethod
+    def joined(batches: Sequence["Runs"]) -> "Runs":
+        columns = zip(*((runs.theta, runs.summary, runs.sound) for runs in batches), strict=True)
+        return Runs(*map(np.concatenate, columns))
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    draws: Floats  # (chain, draw, p), in the user's units
+    verdict: str  # "ok", "misfit", "unreliable" or "best_fit"
+    warnings: list[str]
+    diagnostics: dict[str, Any]
+    by_parameter: dict[str, Floats] = field(default_factory=dict)  # each (p,)
+    log_density: Floats | None = None  # (chain, draw)
+
+
+class Method(Protocol):
+    """A module of `hpcal.methods`. Its `State` is a dataclass of arrays and plain values."""
+
+    State: Any
+
+    def start(self, problem: Problem, rng: np.random.Generator) -> Any: ...
+
+    def propose(self, problem: Problem, state: Any) -> Floats | None:
+        """The next batch, (n, p), which may be empty. None when there is nothing left to do."""
+        ...
+
+    def update(
+        self, problem: Problem, state: Any, batches: Sequence[Runs], rng: np.random.Generator
+    ) -> Any:
+        """The next state, from all the batches so far."""
+        ...
+
+    def conclude(
+        self, problem: Problem, state: Any, batches: Sequence[Runs], rng: np.random.Generator
+    ) -> Conclusion: ...

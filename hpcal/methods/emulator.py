@@ -1,0 +1,122 @@
+"""A Gaussian-process emulator of all the outputs at once.
+
+The outputs share one kernel, about a linear trend each, and have any covariance among themselves
+(Conti and O'Hagan 2010). So one Cholesky factor serves them all, and the covariance of a
+prediction is one matrix, S, times a number that grows away from the runs.
+"""
+
+from dataclasses import dataclass, replace
+
+import gpytorch
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from hpcal.arrays import Floats
+from hpcal.covariance import Covariance
+from hpcal.methods.likelihood import estimate_errors
+from hpcal.methods.linear import Cloud, fit_plane
+
+# In sds of the training inputs. What varies faster is roughness, and belongs in S.
+LENGTH_SCALES = (0.5, 100.0)
+SIGNAL_TO_SCATTER = (1e-4, 1e7)
+TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
+TUNING_RUNS = 250
+TUNING_RUNS_PER_PARAMETER = 25
+TUNING_STEPS = 25
+
+
+class Process(gpytorch.Module):
+    """Matérn-5/2, plus a linear trend, plus white scatter. Signal and scatter sum to 1."""
+
+    def __init__(self, dimensions: int) -> None:
+        super().__init__()
+        logarithmic = gpytorch.constraints.Positive(torch.exp, torch.log)
+        matern = gpytorch.kernels.MaternKernel(
+            ard_num_dims=dimensions, lengthscale_constraint=logarithmic
+        )
+        self.signal = gpytorch.kernels.ScaleKernel(
+            matern, outputscale_constraint=gpytorch.constraints.Interval(0, 1)
+        )
+        self.double()
+
+    def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        with gpytorch.settings.lazily_evaluate_kernels(False):
+            return self.signal(a, b).to_dense() + TREND_VARIANCE * (1 + a @ b.T)
+
+    def cholesky(self, x: torch.Tensor) -> torch.Tensor:
+        scatter = (1 - self.signal.outputscale) * torch.eye(len(x), dtype=x.dtype)
+        return torch.linalg.cholesky(self.forward(x, x) + scatter)
+
+    def tune(self, x: torch.Tensor, components: torch.Tensor, weights: torch.Tensor) -> None:
+        """Maximise the marginal likelihood of the components, each at its best amplitude."""
+        raw = [self.signal.raw_outputscale, self.signal.base_kernel.raw_lengthscale]
+
+        def loss(values: Floats) -> tuple[float, Floats]:
+            torch.nn.utils.vector_to_parameters(torch.tensor(values), raw)
+            factor = self.cholesky(x)
+            squares = torch.linalg.solve_triangular(factor, components, upper=False).square().sum(0)
+            value = len(x) / 2 * weights @ squares.log() + factor.diagonal().log().sum()
+            gradient = torch.nn.utils.parameters_to_vector(torch.autograd.grad(value, raw))
+            return value.item(), gradient.numpy()
+
+        dimensions = x.shape[1]
+        first = np.r_[0.0, np.full(dimensions, np.log(2 * np.sqrt(dimensions)))]
+        bounds = np.log([SIGNAL_TO_SCATTER, *[LENGTH_SCALES] * dimensions])
+        options = {"maxfun": TUNING_STEPS + dimensions, "ftol": 1e-5, "gtol": 0.02}
+        best = minimize(loss, first, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x
+        torch.nn.utils.vector_to_parameters(torch.tensor(best), raw)
+
+
+@dataclass(frozen=True)
+class Emulator:
+    process: Process
+    cloud: Cloud  # of the training inputs
+    inputs: torch.Tensor  # (n, r), whitened
+    inverse_factor: Floats  # (n, n)
+    weights: Floats  # (n + 1 + r, d): of the kernel's columns, of 1, and of the inputs
+    held_out_errors: Floats  # (n, d): each run less its prediction from all the others
+    held_out_scale: Floats  # (n,): the variance of that prediction, in the kernel's units
+
+    def predict(self, x: Floats) -> tuple[Floats, Floats]:
+        """The (m, d) means, and the (m,) variances of new runs about them in the kernel's units."""
+        white = self.cloud.whiten(x)
+        with torch.no_grad():
+            kernel = self.process.forward(torch.from_numpy(white), self.inputs).numpy()
+        count = len(self.inputs)
+        mean = (
+            kernel @ self.weights[:count] + self.weights[count] + white @ self.weights[count + 1 :]
+        )
+        explained = np.square(kernel @ self.inverse_factor.T).sum(axis=1)
+        variance = 1 + TREND_VARIANCE * (1 + np.sum(white**2, axis=1)) - explained
+        return mean, variance.clip(1 / SIGNAL_TO_SCATTER[1])
+
+    def projected(self, transform: Floats) -> "Emulator":
+        """The emulator of outputs @ transform."""
+        return replace(self, weights=self.weights @ transform)
+
+
+def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
+    """On (n, p) inputs and (n, d) outputs. Structure that is small against the noise is ignored."""
+    cloud = Cloud.of(x)
+    white = cloud.whiten(x)
+    plane = fit_plane(white, outputs)
+    inputs, process = torch.from_numpy(white), Process(white.shape[1])
+
+    errors = estimate_errors(outputs, plane.residuals, noise, x.shape[1])
+    if (matters := errors.share > 1e-6).any():
+        count = min(len(x), TUNING_RUNS + TUNING_RUNS_PER_PARAMETER * x.shape[1])
+        rows = np.linspace(0, len(x) - 1, count).round().astype(int)
+        components = plane.residuals[rows] @ errors.transform[:, matters]
+        weights = errors.share[matters] / errors.share[matters].sum()
+        process.tune(inputs[rows], torch.from_numpy(components), torch.from_numpy(weights))
+
+    with torch.no_grad():
+        identity = torch.eye(len(x), dtype=inputs.dtype)
+        inverse = torch.linalg.solve_triangular(
+            process.cholesky(inputs), identity, upper=False
+        ).numpy()
+    dual = inverse.T @ (inverse @ plane.residuals)
+    scale = 1 / np.square(inverse).sum(axis=0)
+    coefficients = np.vstack([dual, plane.level, plane.slope])
+    return Emulator(process, cloud, inputs, inverse, coefficients, dual * scale[:, None], scale)

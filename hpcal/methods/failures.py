@@ -1,0 +1,29 @@
+"""Where in parameter space the model fails, so that the posterior can keep out of there."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hpcal.arrays import Floats, Mask
+from hpcal.methods.linear import Cloud
+
+SIGNIFICANT = 4.0  # sds
+CLOSEST_RUNS = 5000
+
+
+def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Floats], Mask] | None:
+    """True where the nearest run failed. None if runs fail at random, which says nothing of θ."""
+    closest = np.argsort(focus.distance(points))[:CLOSEST_RUNS]
+    points, failed = focus.whiten(points[closest]), ~sound[closest]
+    if not failed.any():
+        return None
+    tree = KDTree(points)
+    neighbours = tree.query(points[failed], k=2)[1][:, 1]
+    rate, count = failed.mean(), failed.sum()
+    # Neighbours come in mutual pairs, which doubles the variance of their count.
+    if failed[neighbours].sum() <= count * rate + 2 + SIGNIFICANT * np.sqrt(
+        2 * count * rate * (1 - rate)
+    ):
+        return None
+    return lambda x: failed[tree.query(focus.whiten(x))[1]]

@@ -1,0 +1,98 @@
+"""Whether the best parameters fit the observations as well as held-out runs fit the emulator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import fdtri
+
+from hpcal.arrays import Floats
+from hpcal.methods import Observed
+from hpcal.methods.likelihood import Errors
+
+LEVEL = 0.999
+NULL_DRAWS = 2000
+AT_FAULT = 3.0  # sds
+
+
+@dataclass(frozen=True)
+class Fit:
+    misfit: float
+    threshold: float
+    at_fault: list[dict[str, Any]]  # the worst first; empty if the fit is sound
+    error_inflation: float  # the mean over outputs of sd(Γ + S)/sd(Γ); inf without a Γ
+
+    @property
+    def failed(self) -> bool:
+        return self.misfit > self.threshold
+
+    def diagnostics(self) -> dict[str, Any]:
+        inflation = self.error_inflation if np.isfinite(self.error_inflation) else None
+        return {
+            "misfit": self.misfit,
+            "misfit_threshold": self.threshold,
+            "outputs_at_fault": self.at_fault,
+            "error_inflation": inflation,
+        }
+
+    def warnings(self) -> list[str]:
+        if not self.failed:
+            return []
+        names = ", ".join(output["name"] for output in self.at_fault)
+        return [f"No parameters were found that fit the observations. Outputs at fault: {names}."]
+
+
+def _threshold(null: Floats, runs: float) -> float:
+    """The held-out runs' own tail, or that of an F distribution with their moments if longer."""
+    freedom = 2 * null.mean() ** 2 / null.var()
+    return float(max(np.quantile(null, LEVEL), null.mean() * fdtri(freedom, runs, LEVEL)))
+
+
+def check_fit(
+    observed: Observed, errors: Errors, residuals: Floats, scale: Floats, rng: np.random.Generator
+) -> Fit:
+    """`residuals` is (m, d): model less observations at likely parameters; `scale` is S's."""
+    runs, share = len(errors.held_out), errors.share
+    held_out = errors.held_out[np.arange(max(runs, NULL_DRAWS)) % runs]
+    sound = held_out + observed.noise.draw(rng, len(held_out))
+    certainty = runs / max(share.mean(), 1e-3)
+
+    # Each held-out run is scored against an S from which it is removed (Sherman-Morrison).
+    own, white = held_out @ errors.transform, sound @ errors.transform
+    removal = np.sum(own * white, axis=1) ** 2 / (runs - np.sum(own**2, axis=1)).clip(1e-3)
+    joint = (residuals @ errors.transform) ** 2 / (1 - share + scale[:, None] * share)
+    tests = [(joint.sum(axis=1), np.sum(white**2, axis=1) + removal)]
+
+    scatter = np.mean(errors.held_out**2, axis=0)
+    noise = observed.noise.variances
+    floor = (1e-12 * observed.values) ** 2 + 1e-100
+    scores = residuals / np.sqrt(noise + scale[:, None] * scatter + floor)
+    if len(share) < len(scatter):  # the joint test is blind to what a reduction left out
+        others = (runs * scatter - held_out**2).clip(0) / (runs - 1)
+        null = sound**2 / (noise + others + floor)
+        tests += [(fold(scores**2, axis=1), fold(null, axis=1)) for fold in (np.sum, np.max)]
+
+    misfit, threshold = max(
+        ((float(np.median(seen)), _threshold(null, certainty)) for seen, null in tests),
+        key=lambda test: test[0] / test[1],
+    )
+    at_fault = _at_fault(observed, residuals, scores) if misfit > threshold else []
+    stated = noise > 0
+    inflation = np.sqrt(1 + scatter[stated] / noise[stated]).mean() if stated.any() else np.inf
+    return Fit(misfit, threshold, at_fault, float(inflation))
+
+
+def _at_fault(observed: Observed, residuals: Floats, scores: Floats) -> list[dict[str, Any]]:
+    """Outputs that are far off. Where they only fail together, those that are nearly the worst."""
+    score, model = np.median(scores, axis=0), observed.values + np.median(residuals, axis=0)
+    bar = min(AT_FAULT, 0.7 * np.abs(score).max())
+    return [
+        {
+            "name": observed.names[i],
+            "observed": float(observed.values[i]),
+            "model": float(model[i]),
+            "sds_off": float(score[i]),
+        }
+        for i in np.argsort(-np.abs(score))[:20]
+        if abs(score[i]) >= bar
+    ]

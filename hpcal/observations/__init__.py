@@ -1,0 +1,1 @@
+"""Observations, and the summaries through which the model is compared with them."""

@@ -1,0 +1,76 @@
+"""From a model's output to the numbers that are compared with the observations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcal.arrays import Floats, Integers
+from hpcal.covariance import Covariance
+from hpcal.errors import FailedRun
+
+
+class WrongLength(FailedRun):
+    """The model and the observations disagree in length, which may well be the job's fault."""
+
+
+@dataclass(frozen=True)
+class WindowMeans:
+    """Means of consecutive windows; the last may be short. A window of 1 changes nothing."""
+
+    window: int
+
+    def __call__(self, values: Floats) -> Floats:
+        starts = np.arange(0, values.shape[-1], self.window)
+        return np.add.reduceat(values, starts, -1) / np.diff(starts, append=values.shape[-1])
+
+    def noise(self, noise: Covariance) -> Covariance:
+        if not noise.is_diagonal:
+            return Covariance(self(self(noise.values).T))
+        left = len(noise.values) - np.arange(0, len(noise.values), self.window)
+        return Covariance(self(noise.values) / np.minimum(left, self.window))
+
+
+@dataclass(frozen=True)
+class MonthlyMeans:
+    """Averages the steps from `first_step` on, `per_month` at a time, to a record's months."""
+
+    first_step: int
+    per_month: int
+    months: int
+
+    def __call__(self, output: Floats) -> Floats:
+        steps = output[self.first_step : self.first_step + self.months * self.per_month]
+        return steps.reshape(self.months, self.per_month).mean(axis=1)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Output → series like the observed one → summary → the statistics that were observed."""
+
+    summary: Callable[[Floats], Floats]
+    to_months: MonthlyMeans | None = None
+    series_length: int | None = None  # None where the observations do not tell
+    summary_length: int | None = None
+    chosen: Integers | None = None
+
+    def series(self, output: Floats) -> Floats:
+        return self.to_months(output) if self.to_months else output
+
+    def __call__(self, output: Floats) -> Floats:
+        series = self.series(output)
+        _check_length("the model", series, self.series_length)
+        summary = self.summary(series.copy())
+        if self.chosen is not None:
+            summary = summary[self.chosen]
+        _check_length("the summary", summary, self.summary_length)
+        if not np.isfinite(summary).all():
+            raise FailedRun("the summary is not finite")
+        return summary
+
+
+def _check_length(source: str, values: Floats, expected: int | None) -> None:
+    if expected is not None and len(values) != expected:
+        raise WrongLength(
+            f"{source} gives {len(values)} values, but the observations have {expected}"
+        )

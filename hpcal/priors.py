@@ -1,0 +1,123 @@
+"""Independent priors, each as an exact map from a standard normal z to the parameter."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri_exp
+
+from hpcal.arrays import Floats
+
+
+class Shape(Protocol):
+    """A distribution on a parameter's scale: the parameter itself, or its logarithm."""
+
+    @property
+    def lower(self) -> float: ...
+
+    @property
+    def upper(self) -> float: ...
+
+    def from_normal(self, z: Floats) -> Floats: ...
+
+    def to_normal(self, x: Floats) -> Floats: ...
+
+
+def _probit(log_below: Floats, log_above: Floats) -> Floats:
+    """z from the masses on its two sides. The smaller one is the more exact."""
+    magnitude = -ndtri_exp(np.minimum(log_below, log_above).clip(-1e6, 0))
+    return np.where(log_below < log_above, -magnitude, magnitude)
+
+
+def _log_mass(low: Floats | float, high: Floats | float) -> Floats:
+    """log(Φ(high) - Φ(low)), exact in either tail."""
+    mirrored = np.asarray(low) > 0
+    low, high = np.where(mirrored, -high, low), np.where(mirrored, -low, high)
+    with np.errstate(divide="ignore"):
+        return log_ndtr(high) + np.log(-np.expm1(np.minimum(log_ndtr(low) - log_ndtr(high), 0)))
+
+
+@dataclass(frozen=True)
+class Uniform:
+    lower: float
+    upper: float
+
+    def from_normal(self, z: Floats) -> Floats:
+        inward = (self.upper - self.lower) * ndtr(-np.abs(z))
+        return np.where(z < 0, self.lower + inward, self.upper - inward)
+
+    def to_normal(self, x: Floats) -> Floats:
+        sides = np.stack([x - self.lower, self.upper - x]) / (self.upper - self.lower)
+        return _probit(*np.log(sides.clip(np.finfo(float).tiny)))
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Truncated to its bounds."""
+
+    mean: float
+    sd: float
+    lower: float = -np.inf
+    upper: float = np.inf
+
+    def _standard(self) -> tuple[float, float, Floats]:
+        low, high = (self.lower - self.mean) / self.sd, (self.upper - self.mean) / self.sd
+        return low, high, _log_mass(low, high)
+
+    def from_normal(self, z: Floats) -> Floats:
+        low, high, mass = self._standard()
+        below = np.logaddexp(log_ndtr(low), mass + log_ndtr(z))
+        above = np.logaddexp(log_ndtr(-high), mass + log_ndtr(-z))
+        return self.mean + self.sd * _probit(below, above)
+
+    def to_normal(self, x: Floats) -> Floats:
+        low, high, mass = self._standard()
+        standard = (x - self.mean) / self.sd
+        return _probit(_log_mass(low, standard) - mass, _log_mass(standard, high) - mass)
+
+
+@dataclass(frozen=True)
+class Marginal:
+    shape: Shape
+    logarithmic: bool = False
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Arrays are (..., parameters), in the order of `marginals`."""
+
+    marginals: dict[str, Marginal]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.marginals)
+
+    def __len__(self) -> int:
+        return len(self.marginals)
+
+    @property
+    def bounds(self) -> Floats:
+        """(2, parameters): lower and upper, on each parameter's scale."""
+        return np.array([(m.shape.lower, m.shape.upper) for m in self.marginals.values()]).T
+
+    @property
+    def _logarithmic(self) -> list[bool]:
+        return [marginal.logarithmic for marginal in self.marginals.values()]
+
+    def scaled_from_normal(self, z: Floats) -> Floats:
+        shapes = enumerate(marginal.shape for marginal in self.marginals.values())
+        return np.stack([shape.from_normal(z[..., i]) for i, shape in shapes], -1).clip(
+            *self.bounds
+        )
+
+    def from_normal(self, z: Floats) -> Floats:
+        theta = self.scaled_from_normal(z)
+        return np.exp(theta, out=theta, where=self._logarithmic)
+
+    def scaled(self, theta: Floats) -> Floats:
+        return np.log(theta, out=theta.copy(), where=self._logarithmic)
+
+    def to_normal(self, theta: Floats) -> Floats:
+        x = self.scaled(theta)
+        shapes = enumerate(marginal.shape for marginal in self.marginals.values())
+        return np.stack([shape.to_normal(x[..., i]) for i, shape in shapes], -1)

@@ -1,0 +1,1 @@
+"""The loop, the pool of workers, and failed runs."""

@@ -1,0 +1,107 @@
+"""`simulate`: the model alone, into one netCDF file."""
+
+import math
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.errors import BadInput, HpcalError, suggestion
+from hpcal.job.job import Job, JobSource, load_job
+from hpcal.job.method import MOST_SIMULATIONS
+from hpcal.job.model import CzSettings
+from hpcal.models.cz.labels import cz_labels
+from hpcal.observations.target import define_target
+from hpcal.runtime.dispatch import Dispatcher
+from hpcal.runtime.pool import open_pool
+from hpcal.runtime.progress import Progress
+from hpcal.runtime.worker import Simulator
+from hpcal.seeds import Stage, generator
+from hpcal.store import hdf5
+from hpcal.store.netcdf import check_parameter_name
+from hpcal.store.simulations import Labels, write_simulations
+
+MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
+
+
+def simulate(
+    job: JobSource,
+    out: str | os.PathLike[str],
+    *,
+    values: Mapping[str, float] | None = None,
+    draws: int | None = None,
+    fields: bool = False,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Path | None:
+    """Run the job's model once, or at `draws` draws from the prior, and write `out`.
+
+    `values` holds parameters at the given values. Under an MPI launcher every rank makes this
+    call, and all but rank 0 get None.
+    """
+    with open_pool(workers) as pool:
+        if pool is None:
+            return None
+        loaded, path = load_job(job), Path(out).absolute()
+        theta, count = _parameters(loaded, values or {}, draws), draws or 1
+        model = loaded.model
+        if isinstance(model, CzSettings) and model.years is None and loaded.observations:
+            model = define_target(model, loaded.observations, loaded.summary).model
+        if fields and not (isinstance(model, CzSettings) and model.steps <= MOST_FIELD_STEPS):
+            raise BadInput(f"fields are for cz runs of up to {MOST_FIELD_STEPS} steps")
+        if path.is_dir() or (path.exists() and path.suffix != ".nc"):
+            raise BadInput(f"{path} exists and is not a .nc file, so it will not be replaced")
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rows = np.array(list(theta.values())).reshape(len(theta), count).T
+        simulator = Simulator(model, list(theta), loaded.seed, fields=fields)
+        labels = cz_labels(model.steps, fields) if isinstance(model, CzSettings) else Labels()
+        with (
+            tempfile.TemporaryDirectory(".parts", f".{path.name}.", path.parent, True) as scratch,
+            Progress(count, shown=progress) as bar,
+        ):
+            folder = Path(scratch)
+            parts = Dispatcher(pool, simulator, bar).run_batch(folder, 0, rows)
+            if bar.failed == count:
+                reason = hdf5.load(folder / min(parts).name)["failure"][0]
+                raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {reason}")
+            failures = list(filter(None, write_simulations(path, folder, parts, theta, labels)))
+            note = f"; {len(failures)} failed, the first as {failures[0]}" if failures else ""
+            bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
+    return path
+
+
+def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dict[str, Floats]:
+    """By precedence: `values`, draws, fixed values, the model's standard ones, prior medians."""
+    _check_values(job, values)
+    prior, theta = job.prior, {}
+    if draws is not None:
+        if not 1 <= draws <= MOST_SIMULATIONS:
+            raise BadInput(f"draws must be from 1 to {MOST_SIMULATIONS}, and is {draws}")
+        if not prior:
+            raise BadInput("draws come from the prior, and the job has no [parameters]")
+        normal = generator(job.seed, Stage.PRIOR_DRAWS).standard_normal((draws, len(prior)))
+        theta = dict(zip(prior.names, prior.from_normal(normal).T, strict=True))
+    elif prior and not isinstance(job.model, CzSettings):
+        theta = dict(zip(prior.names, prior.from_normal(np.zeros((1, len(prior)))).T, strict=True))
+    held = job.model.fixed | dict(values)
+    return theta | {name: np.full(draws or 1, float(value)) for name, value in held.items()}
+
+
+def _check_values(job: Job, values: Mapping[str, float]) -> None:
+    known = [*job.parameters, *job.model.fixed]
+    try:
+        job.model.check_names(values, "--set")
+        for name, value in values.items():
+            check_parameter_name(name)
+            if not math.isfinite(value):
+                raise ValueError(f"--set: {name} is {value}")
+            if job.parameters and name not in known and not isinstance(job.model, CzSettings):
+                raise ValueError(
+                    f"--set: the job has no parameter {name!r}; {suggestion(name, known)}"
+                )
+    except ValueError as error:
+        raise BadInput(str(error)) from None

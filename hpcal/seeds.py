@@ -1,0 +1,18 @@
+"""Every random number comes from (job seed, stage, batch, member), never from rank or timing."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stage(IntEnum):
+    MODEL = 0
+    METHOD = 1
+    PRELIMINARY_RUN = 2
+    OBSERVATION_NOISE = 3
+    NOISE_THROUGH_SUMMARY = 4
+    PRIOR_DRAWS = 5
+
+
+def generator(seed: int, stage: Stage, batch: int = 0, member: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stage, batch, member)))

@@ -1,0 +1,83 @@
+"""Results as text for a terminal or a log."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hpcal.results import Status, Summary
+
+_VERDICTS = {
+    "ok": "ok",
+    "best_fit": "best fit only",
+    "unreliable": "UNRELIABLE. Do not trust the intervals.",
+    "misfit": "MISFIT. The model does not fit the observations, so no interval can be trusted.",
+}
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def _cell(key: str, row: dict[str, float]) -> str:
+    """A parameter's values get the digits that its sd calls for."""
+    if key in ("r_hat", "ess", "sd"):
+        return format(row[key], {"r_hat": ".3f", "ess": ".0f", "sd": ".3g"}[key])
+    if not (row.get("sd") and row[key]):
+        return f"{row[key]:.6g}"
+    digits = math.floor(math.log10(abs(row[key]))) - math.floor(math.log10(row["sd"])) + 2
+    return f"{row[key]:#.{min(max(digits, 3), 15)}g}".rstrip(".")
+
+
+def _fault_table(outputs: list[dict[str, Any]]) -> list[str]:
+    rows = [
+        [o["name"], f"{o['observed']:.4g}", f"{o['model']:.4g}", f"{o['sds_off']:+.3g}"]
+        for o in outputs
+    ]
+    return ["", *_table([["output at fault", "observed", "model", "sds off"], *rows])]
+
+
+def _verdict(status: Status) -> list[str]:
+    verdict = [f"Verdict: {_VERDICTS[status.verdict]}"] if status.verdict else []
+    return verdict + status.warnings
+
+
+def _progress(status: Status) -> str:
+    return (
+        f"{status.run}: {status.state}; {status.method}, {status.simulations} of "
+        f"{status.planned} simulations, {status.failed} failed"
+    )
+
+
+def status_text(status: Status) -> str:
+    lines = [*_verdict(status), _progress(status)]
+    if status.state == "failed":
+        lines.append(f"Cause: {status.error}")
+    if status.state == "interrupted":
+        lines.append("Run the same command again to resume.")
+    return "\n".join(lines)
+
+
+def summary_text(summary: Summary) -> str:
+    lines, diagnostics = _verdict(summary.status), summary.diagnostics
+    keys = list(next(iter(summary.parameters.values())))
+    if summary.verdict == "misfit":
+        lines += _fault_table(diagnostics["outputs_at_fault"])
+        lines += ["", "The least bad parameters, without intervals:"]
+        keys = [key for key in keys if key in ("mean", "best_fit", "truth")]
+    else:
+        lines.append("")
+    rows = [[name, *(_cell(key, row) for key in keys)] for name, row in summary.parameters.items()]
+    lines += [*_table([["parameter", *keys], *rows]), ""]
+    lines.append(
+        f"Misfit {diagnostics['misfit']:.3g}; a sound fit stays under "
+        f"{diagnostics['misfit_threshold']:.3g}."
+    )
+    if (inflation := diagnostics["error_inflation"]) is None:
+        lines.append("No noise was stated: the scatter between runs is the error.")
+    elif inflation > 1.05:
+        lines.append(
+            f"With the scatter that the emulator cannot explain, the error is {inflation:.3g} "
+            "times the stated noise."
+        )
+    return "\n".join([*lines, _progress(summary.status)])
