@@ -9,6 +9,9 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp
 from hpcal.arrays import Floats
 
 
+LOG_MARGIN = 1e-13  # exp(log(bound)) may round to just outside the bound
+
+
 class Shape(Protocol):
     """A distribution on a parameter's scale: the parameter itself, or its logarithm."""
 
@@ -112,7 +115,8 @@ class Prior:
 
     def from_normal(self, z: Floats) -> Floats:
         theta = self.scaled_from_normal(z)
-        return np.exp(theta, out=theta, where=self._logarithmic)
+        logarithm = theta.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
+        return np.exp(logarithm, out=theta, where=self._logarithmic)
 
     def scaled(self, theta: Floats) -> Floats:
         return np.log(theta, out=theta.copy(), where=self._logarithmic)

@@ -76,9 +76,11 @@ def status(run: str | os.PathLike[str]) -> Status:
     )
 
 
-def _row(draws: Floats, notes: dict[str, float]) -> dict[str, float]:
+def _row(draws: Floats, notes: dict[str, float], verdict: str) -> dict[str, float]:
     if "best_fit" in notes:
         return notes
+    if verdict == "misfit":
+        return {"mean": float(draws.mean())} | notes
     low, median, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     moments = {"mean": float(draws.mean()), "sd": float(draws.std(ddof=1))}
     return moments | {"5%": low, "50%": median, "95%": high} | notes
@@ -94,5 +96,8 @@ def summary(run: str | os.PathLike[str]) -> Summary:
             f"{progress.simulations} of {progress.planned} simulations"
         )
     posterior = read_posterior(folder.posterior)
-    table = {name: _row(draws, posterior.notes[name]) for name, draws in posterior.draws.items()}
+    table = {
+        name: _row(draws, posterior.notes[name], posterior.verdict)
+        for name, draws in posterior.draws.items()
+    }
     return Summary(_status(folder, posterior), table, posterior.diagnostics, posterior.draws)

@@ -64,7 +64,6 @@ def summary_text(summary: Summary) -> str:
     if summary.verdict == "misfit":
         lines += _fault_table(diagnostics["outputs_at_fault"])
         lines += ["", "The least bad parameters, without intervals:"]
-        keys = [key for key in keys if key in ("mean", "best_fit", "truth")]
     else:
         lines.append("")
     rows = [[name, *(_cell(key, row) for key in keys)] for name, row in summary.parameters.items()]

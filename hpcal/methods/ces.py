@@ -14,10 +14,14 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs, eki
 from hpcal.methods.diagnostics import effective_sample_size, r_hat
+from hpcal.methods.emulator import STIFF
 from hpcal.methods.sampler import highest_r_hat, populate, run_chains
 from hpcal.methods.surrogate import Surrogate
 
-DESIGN_POWER = 0.25  # of the likelihood: runs spread twice as wide as the posterior
+# Powers of the likelihood. Runs spread twice as wide as the posterior, or three times where the
+# model jumps: S has to see many plateaus.
+DESIGN_POWER = 0.25
+STIFF_DESIGN_POWER = 0.1
 DESIGN_RUNS = 250  # at most, for an emulator that only places the next ensemble
 FINAL_RUNS = 500
 MORE_RUNS_PER_PARAMETER = 50
@@ -32,9 +36,9 @@ def propose(problem: Problem, state: State) -> Floats | None:
     return eki.propose(problem, replace(state, converged=False))
 
 
-def _surrogate(problem: Problem, batches: Sequence[Runs], most: int, focus: Floats) -> Surrogate:
+def _surrogate(problem: Problem, batches: Sequence[Runs], most: int) -> Surrogate:
     most = min(most + MORE_RUNS_PER_PARAMETER * len(problem.prior), MOST_RUNS)
-    return Surrogate.from_runs(problem, Runs.joined(batches), most, focus)
+    return Surrogate.from_runs(problem, Runs.joined(batches), most)
 
 
 def update(
@@ -48,8 +52,9 @@ def update(
         stepped = eki.step(problem, state, batches[-1], kalman_steps_left, rng)
         if not stepped.converged:
             return stepped
-    surrogate = _surrogate(problem, batches, DESIGN_RUNS, state.ensemble)
-    widened = partial(surrogate.log_posterior, power=DESIGN_POWER)
+    surrogate = _surrogate(problem, batches, DESIGN_RUNS)
+    power = STIFF_DESIGN_POWER if surrogate.emulator.limits == STIFF else DESIGN_POWER
+    widened = partial(surrogate.log_posterior, power=power)
     ensemble = populate(widened, state.ensemble, plan.ensemble, rng)[: plan.ensemble]
     return replace(state, ensemble=ensemble, iteration=after, converged=True)
 
@@ -57,10 +62,8 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    surrogate = _surrogate(problem, batches, FINAL_RUNS, state.ensemble)
-    rough = populate(surrogate.log_posterior, state.ensemble, 0, rng)
-    surrogate = replace(surrogate, focus=rough)
-    population = populate(surrogate.log_posterior, np.vstack([rough, state.ensemble]), 0, rng)
+    surrogate = _surrogate(problem, batches, FINAL_RUNS)
+    population = populate(surrogate.log_posterior, state.ensemble, 0, rng)
     points, log_density = run_chains(surrogate.log_posterior, population, problem.plan.draws, rng)
 
     fit, r_hats = surrogate.check_fit(population, rng), r_hat(points)
@@ -78,7 +81,11 @@ def conclude(
         problem.prior.from_normal(points),
         "misfit" if fit.failed else "unreliable" if doubts else "ok",
         fit.warnings() + doubts + remarks,
-        fit.diagnostics() | {"emulator_runs": len(surrogate.training)},
+        fit.diagnostics()
+        | {
+            "emulator_runs": len(surrogate.emulator.inputs),
+            "model_jumps": surrogate.emulator.limits == STIFF,
+        },
         {"r_hat": r_hats, "ess": effective_sample_size(points)},
         log_density,
     )

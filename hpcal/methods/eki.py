@@ -5,7 +5,7 @@ likelihood, whose noise is Γ plus the scatter of the runs about their least-squ
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,8 +31,9 @@ class State:
 def start(problem: Problem, rng: np.random.Generator) -> State:
     size, parameters = problem.plan.ensemble, len(problem.prior)
     ensemble: Floats = rng.standard_normal((size, parameters))
+    ensemble -= ensemble.mean(axis=0)
     if size > parameters:
-        ensemble = Cloud.of(ensemble).whiten(ensemble)  # the prior's mean and covariance, exactly
+        ensemble = Cloud.of(ensemble).whiten(ensemble)  # the prior's covariance, exactly
     return State(ensemble, np.zeros((parameters, parameters)))
 
 
@@ -62,11 +63,10 @@ def step(
     # For a linear model this is the sum of the steps. Where the scatter has shrunk since, the
     # observations now say more, and the earlier steps count for less.
     taken = np.sum(cloud.axes @ state.absorbed * cloud.axes) / strength.sum()
-    if taken >= CONVERGED:
-        return replace(state, iteration=state.iteration + 1, converged=True)
-    needed = 1 + (1 - taken) * strength[-1]
+    remaining = max(1 - taken, 0)
+    needed = 1 + remaining * strength[-1]
     shrinkage = max(USUAL_SHRINKAGE, needed ** (1 / max(steps_left, 1)))
-    dt = min(1 - taken, (shrinkage - 1) / strength[-1])
+    dt = min(remaining, (shrinkage - 1) / strength[-1])
 
     kept = 1 / (1 + dt * strength)
     shift = -dt * kept * (plane.level @ errors.transform @ slope.T @ directions)
@@ -78,7 +78,7 @@ def step(
     limit = np.where(np.isfinite(problem.prior.bounds), FARTHEST_TOWARD_BOUND, np.inf)
     ensemble += centre.clip(-limit[0], limit[1]) - centre
     absorbed = state.absorbed + dt * cloud.inverse @ information @ cloud.inverse.T
-    return State(ensemble, absorbed, state.iteration + 1)
+    return State(ensemble, absorbed, state.iteration + 1, bool(taken >= CONVERGED))
 
 
 def update(

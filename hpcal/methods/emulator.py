@@ -11,15 +11,24 @@ import gpytorch
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.spatial import KDTree
 
 from hpcal.arrays import Floats
 from hpcal.covariance import Covariance
 from hpcal.methods.likelihood import estimate_errors
 from hpcal.methods.linear import Cloud, fit_plane
 
-# In sds of the training inputs. What varies faster is roughness, and belongs in S.
-LENGTH_SCALES = (0.5, 100.0)
-SIGNAL_TO_SCATTER = (1e-4, 1e7)
+
+@dataclass(frozen=True)
+class Limits:
+    length_scale: tuple[float, float]  # in sds of the training inputs
+    signal_to_scatter: tuple[float, float]
+
+
+SUPPLE = Limits((0.5, 100.0), (1e-4, 1e7))
+STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
+SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
+NEGLIGIBLE_SHARE = 0.02
 TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
@@ -48,7 +57,9 @@ class Process(gpytorch.Module):
         scatter = (1 - self.signal.outputscale) * torch.eye(len(x), dtype=x.dtype)
         return torch.linalg.cholesky(self.forward(x, x) + scatter)
 
-    def tune(self, x: torch.Tensor, components: torch.Tensor, weights: torch.Tensor) -> None:
+    def tune(
+        self, x: torch.Tensor, components: torch.Tensor, weights: torch.Tensor, limits: Limits
+    ) -> None:
         """Maximise the marginal likelihood of the components, each at its best amplitude."""
         raw = [self.signal.raw_outputscale, self.signal.base_kernel.raw_lengthscale]
 
@@ -62,7 +73,8 @@ class Process(gpytorch.Module):
 
         dimensions = x.shape[1]
         first = np.r_[0.0, np.full(dimensions, np.log(2 * np.sqrt(dimensions)))]
-        bounds = np.log([SIGNAL_TO_SCATTER, *[LENGTH_SCALES] * dimensions])
+        bounds = np.log([limits.signal_to_scatter, *[limits.length_scale] * dimensions])
+        first = first.clip(*bounds.T)
         options = {"maxfun": TUNING_STEPS + dimensions, "ftol": 1e-5, "gtol": 0.02}
         best = minimize(loss, first, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x
         torch.nn.utils.vector_to_parameters(torch.tensor(best), raw)
@@ -71,6 +83,7 @@ class Process(gpytorch.Module):
 @dataclass(frozen=True)
 class Emulator:
     process: Process
+    limits: Limits
     cloud: Cloud  # of the training inputs
     inputs: torch.Tensor  # (n, r), whitened
     inverse_factor: Floats  # (n, n)
@@ -89,7 +102,7 @@ class Emulator:
         )
         explained = np.square(kernel @ self.inverse_factor.T).sum(axis=1)
         variance = 1 + TREND_VARIANCE * (1 + np.sum(white**2, axis=1)) - explained
-        return mean, variance.clip(1 / SIGNAL_TO_SCATTER[1])
+        return mean, variance.clip(1 / SUPPLE.signal_to_scatter[1])
 
     def projected(self, transform: Floats) -> "Emulator":
         """The emulator of outputs @ transform."""
@@ -97,7 +110,32 @@ class Emulator:
 
 
 def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
-    """On (n, p) inputs and (n, d) outputs. Structure that is small against the noise is ignored."""
+    """On (n, p) inputs and (n, d) outputs.
+
+    A model with thresholds has plateaus between its jumps. A supple emulator follows the plateaus
+    that have runs on them and knows nothing of the others, which gives a spiky and overconfident
+    posterior. So such a model gets a stiff emulator, and its jumps go into S.
+    """
+    supple = _fit(x, outputs, noise, SUPPLE)
+    return _fit(x, outputs, noise, STIFF) if _has_plateaus(supple, outputs, noise) else supple
+
+
+def _has_plateaus(emulator: Emulator, outputs: Floats, noise: Covariance) -> bool:
+    """Neighbouring runs then share their errors, as they do under neither noise nor curvature."""
+    points = emulator.inputs.numpy()
+    errors = estimate_errors(outputs, emulator.held_out_errors, noise, points.shape[1])
+    if errors.share.max() < NEGLIGIBLE_SHARE:
+        return False
+    white = errors.held_out @ errors.transform
+    neighbour = white[KDTree(points).query(points, k=2)[1][:, 1]]
+    # Directions alone count, or a few huge errors would decide.
+    lengths = np.linalg.norm(white, axis=1) * np.linalg.norm(neighbour, axis=1)
+    cosines = np.sum(white * neighbour, axis=1) / lengths.clip(np.finfo(float).tiny)
+    return cosines.mean() > max(SHARED_WITH_NEIGHBOUR, 3 * cosines.std() / len(points) ** 0.5)
+
+
+def _fit(x: Floats, outputs: Floats, noise: Covariance, limits: Limits) -> Emulator:
+    """Structure that is small against the noise has no say in the kernel."""
     cloud = Cloud.of(x)
     white = cloud.whiten(x)
     plane = fit_plane(white, outputs)
@@ -109,7 +147,7 @@ def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
         rows = np.linspace(0, len(x) - 1, count).round().astype(int)
         components = plane.residuals[rows] @ errors.transform[:, matters]
         weights = errors.share[matters] / errors.share[matters].sum()
-        process.tune(inputs[rows], torch.from_numpy(components), torch.from_numpy(weights))
+        process.tune(inputs[rows], torch.from_numpy(components), torch.from_numpy(weights), limits)
 
     with torch.no_grad():
         identity = torch.eye(len(x), dtype=inputs.dtype)
@@ -119,4 +157,6 @@ def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
     dual = inverse.T @ (inverse @ plane.residuals)
     scale = 1 / np.square(inverse).sum(axis=0)
     coefficients = np.vstack([dual, plane.level, plane.slope])
-    return Emulator(process, cloud, inputs, inverse, coefficients, dual * scale[:, None], scale)
+    return Emulator(
+        process, limits, cloud, inputs, inverse, coefficients, dual * scale[:, None], scale
+    )

@@ -10,8 +10,9 @@ from hpcal.arrays import Floats
 from hpcal.methods import Observed
 from hpcal.methods.likelihood import Errors
 
-LEVEL = 0.999
+LEVEL = 0.9995  # of each of the four tests
 NULL_DRAWS = 2000
+SMOOTH_SHARE = 0.2
 AT_FAULT = 3.0  # sds
 
 
@@ -62,15 +63,16 @@ def check_fit(
     removal = np.sum(own * white, axis=1) ** 2 / (runs - np.sum(own**2, axis=1)).clip(1e-3)
     joint = (residuals @ errors.transform) ** 2 / (1 - share + scale[:, None] * share)
     tests = [(joint.sum(axis=1), np.sum(white**2, axis=1) + removal)]
+    # Rare jumps give that test a long tail, behind which a misfit of smooth outputs could hide.
+    if (smooth := share < SMOOTH_SHARE).any():
+        tests.append((joint[:, smooth].sum(axis=1), np.sum(white[:, smooth] ** 2, axis=1)))
 
-    scatter = np.mean(errors.held_out**2, axis=0)
-    noise = observed.noise.variances
+    # Output by output, which also sees what a reduction left out.
+    scatter, noise = np.mean(errors.held_out**2, axis=0), observed.noise.variances
     floor = (1e-12 * observed.values) ** 2 + 1e-100
     scores = residuals / np.sqrt(noise + scale[:, None] * scatter + floor)
-    if len(share) < len(scatter):  # the joint test is blind to what a reduction left out
-        others = (runs * scatter - held_out**2).clip(0) / (runs - 1)
-        null = sound**2 / (noise + others + floor)
-        tests += [(fold(scores**2, axis=1), fold(null, axis=1)) for fold in (np.sum, np.max)]
+    null = sound**2 / (noise + (runs * scatter - held_out**2).clip(0) / (runs - 1) + floor)
+    tests += [(fold(scores**2, axis=1), fold(null, axis=1)) for fold in (np.sum, np.max)]
 
     misfit, threshold = max(
         ((float(np.median(seen)), _threshold(null, certainty)) for seen, null in tests),

@@ -30,8 +30,10 @@ class Progress:
         self.last_line = time.monotonic()
         self.bar = None
         if shown and _on_terminal():
-            width = shutil.get_terminal_size().columns - 1
-            self.bar = tqdm(total=total, initial=done, unit="run", leave=False, ncols=width)
+            width, height = shutil.get_terminal_size()
+            self.bar = tqdm(
+                total=total, initial=done, unit="run", leave=False, ncols=width - 1, nrows=height
+            )
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
+RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
+
+.PHONY: run test test-install lint
+
+run: $(VENV)/installed
+	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-install: $(VENV)/installed
+	$(BIN)/pytest -m install
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mpi,dev]'
+	touch $@

@@ -1,0 +1,200 @@
+"""CES against posteriors that are known exactly."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import STANDARD_NORMAL, calibrated, draws_of, python_job
+from user_models import CUBIC, LONG, RAMP, rough
+
+import hpcal
+
+CUBIC_PRIORS = dict.fromkeys("abcd", STANDARD_NORMAL)
+CUBIC_VALUES = CUBIC @ [0.9, -0.5, -0.1, 0.3] + [0.05, -0.12, 0.03, 0.08, -0.02]
+
+
+def linear_posterior(design, values, noise):
+    weighted = np.linalg.solve(noise, design).T
+    covariance = np.linalg.inv(np.eye(design.shape[1]) + weighted @ design)
+    return covariance @ weighted @ values, covariance
+
+
+def assert_gaussian(draws, mean, covariance, within=0.08):
+    """4,000 draws give whitened moments to 0.02, so the default is four standard errors."""
+    white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - mean).T)
+    assert np.abs(white.mean(axis=1)).max() < within
+    assert np.abs(np.sqrt(np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))) - 1).max() < within
+
+
+def assert_cubic(draws, noise_sd=0.1, **options):
+    noise = noise_sd**2 * np.eye(5)
+    assert_gaussian(draws, *linear_posterior(CUBIC, CUBIC_VALUES, noise), **options)
+
+
+def cubic_job(function="cubic", **method):
+    return python_job(function, CUBIC_PRIORS, {"values": CUBIC_VALUES, "noise_sd": 0.1}, **method)
+
+
+def test_a_linear_model_gives_the_closed_form(tmp_path):
+    result = calibrated(cubic_job(), tmp_path)
+    assert (result.verdict, result.status.warnings, result.status.simulations) == ("ok", [], 240)
+    assert draws_of(result).shape == (4000, 4)
+    assert all(row["r_hat"] < 1.01 and row["ess"] > 2000 for row in result.parameters.values())
+    assert_cubic(draws_of(result))
+    with pytest.raises(AssertionError):
+        assert_cubic(draws_of(result), noise_sd=0.12)
+
+
+def test_fifty_runs_are_enough_for_a_linear_model(tmp_path):
+    assert_cubic(draws_of(calibrated(cubic_job(ensemble=5, iterations=10), tmp_path)))
+
+
+def test_correlated_noise_and_discrepancy_add_up(tmp_path):
+    noise = 0.01 * 0.7 ** np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
+    job = cubic_job()
+    job["observations"] = {"values": CUBIC_VALUES, "noise_cov": noise, "discrepancy_sd": 0.05}
+    expected = linear_posterior(CUBIC, CUBIC_VALUES, noise + 0.05**2 * np.eye(5))
+    assert_gaussian(draws_of(calibrated(job, tmp_path)), *expected)
+
+
+def test_noise_that_the_model_draws_is_counted_once(tmp_path):
+    job = cubic_job("noisy_cubic", ensemble=100, iterations=10)
+    del job["observations"]["noise_sd"]
+    # The noise is now estimated, from 250 runs: its four sds are known to (1 ± √(4/250)).
+    assert_cubic(draws_of(calibrated(job, tmp_path)), within=0.25)
+
+
+def test_units_offsets_and_constant_outputs_change_nothing(tmp_path):
+    job = cubic_job("awkward_cubic")
+    job["parameters"] = CUBIC_PRIORS | {
+        "a": STANDARD_NORMAL | {"sd": 1e-4},
+        "b": STANDARD_NORMAL | {"sd": 1e9},
+    }
+    job["observations"]["values"] = np.r_[CUBIC_VALUES + np.array([1e9, 0, 0, 0, 0]), 7]
+    assert_cubic(draws_of(calibrated(job, tmp_path)) * [1e4, 1e-9, 1, 1])
+
+
+def test_a_posterior_far_narrower_than_the_prior_is_found(tmp_path):
+    job, values = cubic_job(), CUBIC @ [0.9, -0.5, -0.1, 0.3]
+    job["observations"] = {"values": values, "noise_sd": 1e-8}
+    result = calibrated(job, tmp_path)
+    assert result.verdict == "ok"
+    assert_gaussian(draws_of(result), *linear_posterior(CUBIC, values, 1e-16 * np.eye(5)))
+
+
+def test_more_outputs_than_runs_are_reduced_without_loss(tmp_path):
+    values = LONG @ [0.3, -1] + np.random.default_rng(0).standard_normal(600)
+    observations = {"values": values, "noise_sd": 1}
+    job = python_job("long_series", dict.fromkeys("xy", STANDARD_NORMAL), observations)
+    result = calibrated(job, tmp_path)
+    assert result.verdict == "ok"
+    assert_gaussian(draws_of(result), *linear_posterior(LONG, values, np.eye(600)))
+
+
+def test_runs_that_fail_at_random_leave_the_posterior_alone(tmp_path):
+    result = calibrated(cubic_job("flaky_cubic"), tmp_path)
+    assert 20 < result.status.failed < 80
+    assert "runs failed" in result.status.warnings[-1]
+    assert_cubic(draws_of(result))
+
+
+def test_no_posterior_lies_where_the_model_fails(tmp_path):
+    observations = {"values": [0.0], "noise_sd": 0.5}
+    job = python_job("fails_above_zero", {"x": STANDARD_NORMAL}, observations, iterations=10)
+    x = draws_of(calibrated(job, tmp_path))[:, 0]
+    assert np.mean(x > 0) < 0.02
+    assert x.mean() == pytest.approx(-stats.halfnorm(scale=0.2**0.5).mean(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("prior", "distribution"),
+    [
+        ({"prior": "uniform", "lower": 0.4, "upper": 3}, stats.uniform(0.4, 2.6)),
+        ({"prior": "loguniform", "lower": 0.01, "upper": 10}, stats.loguniform(0.01, 10)),
+        ({"prior": "lognormal", "mu": 0, "sigma": 1}, stats.lognorm(1)),
+        (STANDARD_NORMAL | {"lower": 0.3}, stats.truncnorm(0.3, np.inf)),
+    ],
+)
+def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, prior, distribution):
+    job = python_job("identity", {"x": prior}, {"values": [0.5], "noise_sd": 0.3})
+    grid = np.linspace(0, 3, 30_001)
+    mass = np.cumsum(distribution.pdf(grid) * stats.norm(0.5, 0.3).pdf(grid))
+    x = draws_of(calibrated(job, tmp_path))[:, 0]
+    assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.04
+
+
+def test_a_curved_posterior_matches_quadrature(tmp_path):
+    observations = {"values": [0.2, 1.0], "noise_sd": [0.7, 0.1]}
+    job = python_job("banana", dict.fromkeys("xy", STANDARD_NORMAL), observations, iterations=10)
+    x, y = np.meshgrid(np.linspace(-3, 3, 601), np.linspace(-5, 3, 801))
+    squares = x**2 + y**2 + ((x - 0.2) / 0.7) ** 2 + ((y + x**2 - 1) / 0.1) ** 2
+    weights, points = np.exp(-squares.ravel() / 2), np.stack([x.ravel(), y.ravel()])
+    draws = draws_of(calibrated(job, tmp_path))
+    mean, covariance = np.average(points, 1, weights), np.cov(points, aweights=weights)
+    assert_gaussian(draws, mean, covariance, within=0.1)
+    assert np.std(draws[:, 1] + draws[:, 0] ** 2) == pytest.approx(0.1, rel=0.1)
+
+
+def test_roughness_counts_with_its_full_covariance(tmp_path):
+    """Γ alone gives a sd of 0.004 here, and Γ with the residual variances 0.07."""
+    values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
+    observations = {"values": values, "noise_sd": 0.02}
+    job = python_job("rough", {"x": STANDARD_NORMAL}, observations, ensemble=100, iterations=10)
+    result = calibrated(job, tmp_path)
+    mean, covariance = linear_posterior(RAMP[:, None], values, 0.3**2 + 2 * 0.02**2 * np.eye(20))
+    row, sd = result.parameters["x"], covariance.item() ** 0.5
+    assert result.verdict == "ok"
+    assert row["sd"] == pytest.approx(sd, rel=0.2)
+    assert abs(row["mean"] - mean.item()) < 0.6 * sd  # three times √(outputs/runs)
+    assert result.diagnostics["error_inflation"] > 10
+
+
+@pytest.mark.parametrize("method", ["ces", "eki"])
+def test_a_model_that_cannot_fit_gets_the_misfit_verdict(tmp_path, method):
+    values = LONG @ [0.3, -1] + 0.1 * np.random.default_rng(0).standard_normal(600)
+    values[123] += 1.5
+    observations = {"values": values, "noise_sd": 0.1}
+    job = python_job("long_series", dict.fromkeys("xy", STANDARD_NORMAL), observations, name=method)
+    result = calibrated(job, tmp_path)
+    assert result.verdict == hpcal.status(tmp_path / "run").verdict == "misfit"
+    assert result.diagnostics["outputs_at_fault"][0]["name"] == "output[123]"
+    assert "output[123]" in result.status.warnings[0]
+
+
+def test_observations_beyond_the_priors_bounds_are_a_misfit(tmp_path):
+    prior = {"prior": "uniform", "lower": 0, "upper": 1}
+    job = python_job("identity", {"x": prior}, {"values": [3.0], "noise_sd": 0.01})
+    assert calibrated(job, tmp_path).verdict == "misfit"
+
+
+def test_a_posterior_far_out_in_the_prior_is_found_and_remarked_on(tmp_path):
+    job = python_job("identity", {"x": STANDARD_NORMAL}, {"values": [9.0], "noise_sd": 0.1})
+    result = calibrated(job, tmp_path)
+    assert_gaussian(draws_of(result), 9 / 1.01, np.array([[0.01 / 1.01]]))
+    assert "out in its prior" in result.status.warnings[0]
+
+
+def test_a_posterior_beyond_all_runs_is_unreliable(tmp_path):
+    observations = {"values": [9.0], "noise_sd": 0.1}
+    job = python_job("identity", {"x": STANDARD_NORMAL}, observations, iterations=1)
+    assert calibrated(job, tmp_path).verdict == "unreliable"
+
+
+def test_a_model_that_ignores_its_parameters_is_reported(tmp_path):
+    job = python_job("constant", {"x": STANDARD_NORMAL}, {"values": [1, 2], "noise_sd": 0.1})
+    with pytest.raises(hpcal.HpcalError, match="ignores its parameters"):
+        calibrated(job, tmp_path)
+
+
+def test_eki_finds_the_best_fit_and_claims_no_posterior(tmp_path):
+    result = calibrated(cubic_job(name="eki", iterations=10), tmp_path)
+    mean, _ = linear_posterior(CUBIC, CUBIC_VALUES, 0.01 * np.eye(5))
+    assert list(result.parameters.values()) == [{"best_fit": pytest.approx(x, 1e-6)} for x in mean]
+    assert result.verdict == "best_fit"
+    assert "not a posterior" in result.status.warnings[0]
+    assert result.status.simulations < 400
+
+
+def test_eki_works_with_fewer_members_than_parameters(tmp_path):
+    result = calibrated(cubic_job(name="eki", ensemble=3), tmp_path)
+    best = [row["best_fit"] for row in result.parameters.values()]
+    assert np.linalg.norm(CUBIC @ best - CUBIC_VALUES) < np.linalg.norm(CUBIC_VALUES)

@@ -1,0 +1,113 @@
+"""The emulator, the likelihood, the sampler and its diagnostics, each alone."""
+
+import arviz
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import signal, stats
+
+from hpcal.covariance import Covariance
+from hpcal.methods import Observed
+from hpcal.methods.diagnostics import effective_sample_size, r_hat
+from hpcal.methods.emulator import train
+from hpcal.methods.likelihood import estimate_errors
+from hpcal.methods.linear import Cloud, fit_plane
+from hpcal.methods.misfit import check_fit
+from hpcal.methods.sampler import populate, run_chains
+
+
+def wavy(x):
+    return np.stack([np.sin(2 * x[:, 0]) + x[:, 1], np.tanh(x[:, 0] * x[:, 1])], axis=1)
+
+
+def test_the_emulator_learns_a_smooth_model_and_doubts_itself_far_away():
+    rng = np.random.default_rng(0)
+    x, new = rng.uniform(-1, 1, (120, 2)), rng.uniform(-0.9, 0.9, (200, 2))
+    emulator = train(x, wavy(x), Covariance(np.full(2, 1e-6)))
+    mean, variance = emulator.predict(new)
+    assert np.abs(mean - wavy(new)).max() < 0.01
+    assert emulator.predict(np.array([[4.0, 4.0]]))[1] > 1000 * np.median(variance)
+
+
+def test_held_out_errors_are_those_of_refitting_without_each_run():
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((40, 2))
+    y = wavy(x) + 0.1 * rng.standard_normal((40, 2))
+    emulator, plane = train(x, y, Covariance(np.zeros(2))), fit_plane(Cloud.of(x).whiten(x), y)
+    with torch.no_grad():
+        factor = emulator.process.cholesky(emulator.inputs).numpy()
+    kernel, design = factor @ factor.T, np.c_[np.ones(40), x]
+    for i in range(40):
+        rest = np.arange(40) != i
+        weights = np.linalg.solve(kernel[rest][:, rest], kernel[rest, i])
+        error = plane.residuals[i] - weights @ plane.residuals[rest]
+        assert emulator.held_out_errors[i] == pytest.approx(error, abs=1e-8)
+        assert emulator.held_out_scale[i] == pytest.approx(kernel[i, i] - weights @ kernel[rest, i])
+        refit = design[i] @ np.linalg.lstsq(design[rest], y[rest])[0]
+        assert plane.held_out[i] == pytest.approx(y[i] - refit)
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.integers(0, 10**6), st.integers(1, 8), st.floats(-6, 6))
+def test_the_likelihoods_covariance_is_the_noise_plus_the_scatter(seed, outputs, log_size):
+    rng = np.random.default_rng(seed)
+    units = 10 ** (log_size * rng.random(outputs))
+    root = rng.standard_normal((outputs, outputs + 2)) * units[:, None]
+    held_out = rng.standard_normal((50, outputs)) @ rng.standard_normal((outputs, outputs)) * units
+    errors = estimate_errors(held_out, held_out, Covariance(root @ root.T), 1)
+    scatter, transform = held_out.T @ held_out / 50, errors.transform
+    assert transform.T @ scatter @ transform == pytest.approx(np.diag(errors.share), abs=1e-8)
+    total = transform.T @ (root @ root.T + scatter) @ transform
+    assert total == pytest.approx(np.eye(outputs), abs=1e-8)
+
+
+@pytest.mark.parametrize("runs", [75, 300])
+def test_intervals_hold_and_sound_fits_pass_when_the_scatter_comes_from_few_runs(runs):
+    rng, trials, outputs = np.random.default_rng(runs), 300, 36
+    mixing, slope = rng.standard_normal((outputs, outputs)), rng.standard_normal(outputs)
+    grid = np.linspace(-6, 6, 801) / np.linalg.norm(np.linalg.solve(mixing.T, slope))
+    held, flagged = 0, 0
+    for _ in range(trials):
+        held_out, values = np.split(rng.standard_normal((runs + 1, outputs)) @ mixing, [runs])
+        observed = Observed(["y"] * outputs, values[0], Covariance(np.zeros(outputs)), values[0])
+        errors = estimate_errors(held_out, held_out, observed.noise, 1)
+        residuals = grid[:, None] * slope - values
+        log_like = errors.log_likelihood(residuals @ errors.transform, np.ones(len(grid)))
+        mass = np.cumsum(np.exp(log_like - log_like.max()))
+        held += 0.05 < mass[400] / mass[-1] < 0.95
+        flagged += check_fit(observed, errors, -values, np.ones(1), rng).failed
+    assert stats.binomtest(int(held), trials, 0.9).pvalue > 0.001
+    assert flagged <= 3
+
+
+def test_the_sampler_weighs_separate_modes():
+    def density(x):
+        near, far = (stats.multivariate_normal([at, 0], 0.04).logpdf(x) for at in (-2, 2))
+        return np.logaddexp(np.log(0.7) + near, np.log(0.3) + far)
+
+    rng = np.random.default_rng(0)
+    population = populate(density, 2 * rng.standard_normal((50, 2)), 0, rng)
+    draws, log_density = run_chains(density, population, 4000, rng)
+    assert np.mean(draws[..., 0] < 0) == pytest.approx(0.7, abs=0.04)
+    assert log_density == pytest.approx(density(draws))
+    assert r_hat(draws).max() <= 1.01
+
+
+@pytest.mark.parametrize("draws", [100, 777, 1000])
+def test_the_sample_has_the_size_that_was_asked_for(draws):
+    rng = np.random.default_rng(0)
+    points, _ = run_chains(lambda x: -(x[:, 0] ** 2) / 2, rng.standard_normal((256, 1)), draws, rng)
+    assert points.size == draws
+    assert len(points) >= 4
+
+
+@pytest.mark.parametrize(("memory", "offset"), [(0, 0), (0.8, 0), (0.3, 1.0)])
+def test_diagnostics_agree_with_arviz(memory, offset):
+    chains = signal.lfilter([1], [1, -memory], np.random.default_rng(0).standard_normal((8, 500)))
+    chains[0] += offset
+    chains = np.exp(chains.round(2))  # skewed, and with ties
+    assert r_hat(chains[..., None]).item() == pytest.approx(float(arviz.rhat(chains)), abs=1e-4)
+    ess = effective_sample_size(chains[..., None]).item()
+    assert ess == pytest.approx(float(arviz.ess(chains)), rel=0.03)

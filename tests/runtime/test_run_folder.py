@@ -1,0 +1,147 @@
+"""What a calibration leaves behind, and what it does with a folder that exists."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import arviz
+import h5py
+import numpy as np
+import pytest
+import xarray
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import MODELS, STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
+
+import hpcal
+from hpcal.store.parts import Part, missing_members
+
+
+def small_job(function="identity", values=(0.5,), **method):
+    observations = {"values": values, "noise_sd": 0.1}
+    sizes = {"ensemble": 10, "iterations": 3, "draws": 400} | method
+    return python_job(function, {"x": STANDARD_NORMAL}, observations, **sizes)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return calibrated(small_job(), tmp_path_factory.mktemp("finished"))
+
+
+def test_the_posterior_opens_in_arviz_and_xarray(finished):
+    path = finished.status.run / "posterior.nc"
+    data = arviz.from_netcdf(path)
+    assert data.posterior["x"].dims == ("chain", "draw")
+    assert np.array_equal(data.posterior["x"], finished.draws["x"])
+    assert data.sample_stats["lp"].shape == data.posterior["x"].shape
+    assert data.observed_data["summary"].sel(output="output[0]") == 0.5
+    with xarray.open_dataset(path) as root:
+        assert root.attrs["verdict"] == data.posterior.attrs["verdict"] == "ok"
+
+
+def test_a_batch_holds_each_run_with_its_parameters(finished):
+    with h5py.File(finished.status.run / "batches" / "00001.h5") as batch:
+        assert batch["parameters"].shape == (10, 1)
+        assert np.array_equal(batch["parameters"], batch["output"])
+        assert np.array_equal(batch["output"], batch["summary"])
+        assert batch["sound"][()].all()
+
+
+def test_status_and_summary_print_what_python_gets(finished):
+    run = finished.status.run
+    assert json.loads(run_command("summary", run, "--json").stdout) == finished.to_dict()
+    assert json.loads(run_command("status", run, "--json").stdout) == finished.status.to_dict()
+    row = next(x for x in run_command("summary", run).stdout.splitlines() if x.startswith("x "))
+    expected = list(finished.parameters["x"].values())
+    assert [float(cell) for cell in row.split()[1:]] == pytest.approx(expected, rel=0.01)
+
+
+def test_reading_a_run_loads_neither_torch_nor_numba(finished):
+    script = f"""
+import sys, hpcal.cli, hpcal.text, hpcal.runtime.worker, hpcal.runtime.calibration
+hpcal.summary({str(finished.status.run)!r})
+print(sorted({{"torch", "numba", "mpi4py"}} & set(sys.modules)))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_misfit_is_shown_first_and_without_intervals(tmp_path):
+    job = small_job(values=[3.0])
+    job["parameters"]["x"] = {"prior": "uniform", "lower": 0, "upper": 1}
+    run = calibrated(job, tmp_path).status.run
+    for name in "status", "summary":
+        text = run_command(name, run).stdout
+        assert text.startswith("Verdict: MISFIT")
+        assert "output[0]" in text
+        assert "95%" not in text
+    assert "95%" not in hpcal.summary(run).parameters["x"]
+
+
+def test_a_finished_run_is_left_alone_wherever_it_has_moved(finished, tmp_path):
+    shutil.copytree(finished.status.run, tmp_path / "run")
+    job = small_job()
+    job["model"]["python"] = f"{shutil.copy(MODELS, tmp_path)}:identity"
+    times = {path: path.stat().st_mtime_ns for path in (tmp_path / "run").rglob("*")}
+    assert np.array_equal(draws_of(calibrated(job, tmp_path)), draws_of(finished))
+    assert times == {path: path.stat().st_mtime_ns for path in (tmp_path / "run").rglob("*")}
+
+
+def test_a_changed_job_or_model_is_refused_by_name(finished, tmp_path):
+    job = small_job()
+    job["parameters"]["x"] = STANDARD_NORMAL | {"sd": 2}
+    with pytest.raises(hpcal.BadInput, match=r"parameters\.x\.sd was 1\.0 and is 2\.0"):
+        hpcal.calibrate(job, finished.status.run)
+    (tmp_path / "edited.py").write_text(MODELS.read_text() + "# edited")
+    job = small_job() | {"model": {"python": f"{tmp_path}/edited.py:identity"}}
+    with pytest.raises(hpcal.BadInput, match=r"model\.python has changed"):
+        hpcal.calibrate(job, finished.status.run)
+    assert hpcal.status(finished.status.run) == finished.status
+
+
+def test_a_folder_of_other_things_is_not_touched(tmp_path):
+    (tmp_path / "batches").mkdir()
+    with pytest.raises(hpcal.BadInput, match="not a run folder"):
+        hpcal.calibrate(small_job(), tmp_path)
+    with pytest.raises(hpcal.BadInput, match="not a run folder"):
+        hpcal.status(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["batches"]
+
+
+@pytest.mark.parametrize(
+    ("job", "error", "message"),
+    [
+        (small_job("broken"), hpcal.HpcalError, r"KeyError: 'nothing' \(user_models.py, line"),
+        (small_job("table"), hpcal.HpcalError, r"returned shape \(2, 2\)"),
+        (small_job("identiy"), hpcal.BadInput, "did you mean 'identity'"),
+        (small_job(values=[1, 2]), hpcal.BadInput, "gives 1 values, but the observations have 2"),
+    ],
+)
+def test_a_job_that_cannot_run_says_why_and_can_be_mended_in_place(tmp_path, job, error, message):
+    with pytest.raises(error, match=message):
+        calibrated(job, tmp_path)
+    status = hpcal.status(tmp_path / "run")
+    assert status.state == "failed"
+    assert status.simulations <= 10
+    assert calibrated(small_job(), tmp_path).status.simulations == 30
+
+
+def test_a_model_without_any_noise_is_refused(tmp_path):
+    with pytest.raises(hpcal.BadInput, match=r"give observations\.noise_sd"):
+        calibrated(small_job() | {"observations": {"values": [0.5]}}, tmp_path)
+
+
+def test_a_damaged_batch_is_never_read_as_data(finished, tmp_path):
+    shutil.copytree(finished.status.run, run := tmp_path / "run")
+    (run / "posterior.nc").unlink()
+    (run / "batches" / "00001.h5").write_bytes(b"")
+    with pytest.raises(hpcal.HpcalError, match=r"00001\.h5 is missing or damaged"):
+        calibrated(small_job(), tmp_path)
+
+
+@settings(derandomize=True)
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(1, 8)), max_size=8))
+def test_exactly_the_members_that_no_part_holds_are_run_again(spans):
+    parts = [Part(start, min(30, start + length), 0) for start, length in spans]
+    held = {member for part in parts for member in range(part.start, part.stop)}
+    missing = [member for members in missing_members(parts, 30) for member in members]
+    assert missing == sorted(set(range(30)) - held)

@@ -1,0 +1,70 @@
+"""Models and summaries as users write them."""
+
+import numpy as np
+
+CUBIC = np.vander(np.linspace(-1, 1, 5))[:, 1:]
+RAMP = np.linspace(0.5, 1.5, 20)
+LONG = np.stack([np.sin(np.arange(600) / 40), np.cos(np.arange(600) / 25)], axis=1)
+
+
+def cubic(theta, rng):
+    return CUBIC @ [theta[name] for name in "abcd"]
+
+
+def noisy_cubic(theta, rng):
+    return cubic(theta, rng) + 0.1 * rng.standard_normal(5)
+
+
+def awkward_cubic(theta, rng):
+    """In other units, with a huge offset and a constant output."""
+    scaled = theta | {"a": theta["a"] * 1e4, "b": theta["b"] * 1e-9}
+    return np.r_[cubic(scaled, rng) + np.array([1e9, 0, 0, 0, 0]), 7.0]
+
+
+def flaky_cubic(theta, rng):
+    luck = rng.random()
+    if luck < 0.1:
+        raise RuntimeError("the node caught fire")
+    return cubic(theta, rng) * (np.nan if luck < 0.2 else 1)
+
+
+def identity(theta, rng):
+    return list(theta.values())
+
+
+def fails_above_zero(theta, rng):
+    return [theta["x"] if theta["x"] < 0 else np.nan]
+
+
+def banana(theta, rng):
+    return [theta["x"], theta["y"] + theta["x"] ** 2]
+
+
+def long_series(theta, rng):
+    return LONG @ [theta["x"], theta["y"]]
+
+
+def rough(theta, rng):
+    """Repeatable, but with jumps at every scale that all the outputs share."""
+    jumps = np.random.default_rng(np.float64(theta["x"]).view(np.uint64)).standard_normal(21)
+    return theta["x"] * RAMP + 0.3 * jumps[0] + 0.02 * jumps[1:]
+
+
+def constant(theta, rng):
+    return [1.0, 2.0]
+
+
+def broken(theta, rng):
+    return theta["nothing"]
+
+
+def table(theta, rng):
+    return np.ones((2, 2))
+
+
+def ragged(theta, rng):
+    return np.ones(rng.integers(1, 5))
+
+
+def mean_and_power(values):
+    return [values.mean(), np.mean(values**2)]
