@@ -8,7 +8,6 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from hpcal.arrays import Floats
 
-
 LOG_MARGIN = 1e-13  # exp(log(bound)) may round to just outside the bound
 
 

@@ -28,6 +28,14 @@ def flaky_cubic(theta, rng):
     return cubic(theta, rng) * (np.nan if luck < 0.2 else 1)
 
 
+def wild_cubic(theta, rng):
+    return cubic(theta, rng) + (1e12 if rng.random() < 0.02 else 0)
+
+
+def square(theta, rng):
+    return [theta["x"] ** 2]
+
+
 def identity(theta, rng):
     return list(theta.values())
 

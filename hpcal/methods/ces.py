@@ -26,6 +26,7 @@ DESIGN_RUNS = 250  # at most, for an emulator that only places the next ensemble
 FINAL_RUNS = 500
 MORE_RUNS_PER_PARAMETER = 50
 MOST_RUNS = 2500
+GOOD_SHARE = 0.5  # the emulator's error is no larger than the noise
 FAR_IN_PRIOR = 4.0  # sds
 
 State = eki.State
@@ -36,9 +37,21 @@ def propose(problem: Problem, state: State) -> Floats | None:
     return eki.propose(problem, replace(state, converged=False))
 
 
-def _surrogate(problem: Problem, batches: Sequence[Runs], most: int) -> Surrogate:
+def _surrogate(
+    problem: Problem, batches: Sequence[Runs], most: int, overview: bool = False
+) -> Surrogate:
     most = min(most + MORE_RUNS_PER_PARAMETER * len(problem.prior), MOST_RUNS)
-    return Surrogate.from_runs(problem, Runs.joined(batches), most)
+    return Surrogate.from_runs(problem, Runs.joined(batches), most, overview)
+
+
+def _guide(problem: Problem, state: State, batches: Sequence[Runs]) -> tuple[Surrogate, Floats]:
+    """The emulator that places the next ensemble, and points from which to search it."""
+    if not state.converged:
+        # EKI follows one mode. An emulator that is good over the whole prior also knows the others.
+        overview = _surrogate(problem, batches, DESIGN_RUNS, overview=True)
+        if overview.emulator.limits != STIFF and overview.errors.share.max() < GOOD_SHARE:
+            return overview, problem.prior.to_normal(batches[0].theta)
+    return _surrogate(problem, batches, DESIGN_RUNS), state.ensemble
 
 
 def update(
@@ -52,10 +65,10 @@ def update(
         stepped = eki.step(problem, state, batches[-1], kalman_steps_left, rng)
         if not stepped.converged:
             return stepped
-    surrogate = _surrogate(problem, batches, DESIGN_RUNS)
+    surrogate, near = _guide(problem, state, batches)
     power = STIFF_DESIGN_POWER if surrogate.emulator.limits == STIFF else DESIGN_POWER
     widened = partial(surrogate.log_posterior, power=power)
-    ensemble = populate(widened, state.ensemble, plan.ensemble, rng)[: plan.ensemble]
+    ensemble = populate(widened, near, plan.ensemble, rng)[: plan.ensemble]
     return replace(state, ensemble=ensemble, iteration=after, converged=True)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs
+from hpcal.methods.failures import usable
 from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud, Plane, fit_plane
 from hpcal.methods.misfit import check_fit
@@ -53,8 +54,9 @@ def step(
     problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
 ) -> State:
     """One Kalman update, with a Δt that can take in the whole likelihood within `steps_left`."""
-    members = state.ensemble[batch.sound]
-    cloud, plane, errors = _linearise(problem, members, batch.summary[batch.sound])
+    sound = usable(batch, problem.observed)
+    members = state.ensemble[sound]
+    cloud, plane, errors = _linearise(problem, members, batch.summary[sound])
     slope = plane.slope @ errors.transform
     information = slope @ slope.T
     strength, directions = np.linalg.eigh(information)
@@ -71,7 +73,7 @@ def step(
     kept = 1 / (1 + dt * strength)
     shift = -dt * kept * (plane.level @ errors.transform @ slope.T @ directions)
     white = rng.standard_normal((len(batch), len(strength)))  # stands in for failed members
-    white[batch.sound] = cloud.whiten(members) @ directions
+    white[sound] = cloud.whiten(members) @ directions
     ensemble = cloud.colour((shift + np.sqrt(kept) * white) @ directions.T)
 
     centre = ensemble.mean(axis=0)
@@ -91,7 +93,7 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    last, prior = batches[-1][batches[-1].sound], problem.prior
+    last, prior = batches[-1][usable(batches[-1], problem.observed)], problem.prior
     cloud, plane, errors = _linearise(problem, prior.to_normal(last.theta), last.summary)
     centre = state.ensemble.mean(axis=0, keepdims=True)
     residual = plane.level + cloud.whiten(centre) @ plane.slope

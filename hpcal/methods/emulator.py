@@ -29,6 +29,7 @@ SUPPLE = Limits((0.5, 100.0), (1e-4, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
+RESOLVED_SCATTER = 2e-7  # the kernel can explain no more: all that is left is its own floor
 TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
@@ -122,6 +123,8 @@ def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
 
 def _has_plateaus(emulator: Emulator, outputs: Floats, noise: Covariance) -> bool:
     """Neighbouring runs then share their errors, as they do under neither noise nor curvature."""
+    if 1 - emulator.process.signal.outputscale.item() < RESOLVED_SCATTER:
+        return False
     points = emulator.inputs.numpy()
     errors = estimate_errors(outputs, emulator.held_out_errors, noise, points.shape[1])
     if errors.share.max() < NEGLIGIBLE_SHARE:

@@ -1,4 +1,4 @@
-"""Where in parameter space the model fails, so that the posterior can keep out of there."""
+"""Runs that a method cannot learn from, and where in parameter space they lie."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,22 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hpcal.arrays import Floats, Mask
+from hpcal.methods import Observed, Runs
 from hpcal.methods.linear import Cloud
 
 SIGNIFICANT = 4.0  # sds
 CLOSEST_RUNS = 5000
+ABSURD = 1000.0  # times the spread of the other runs
+
+
+def usable(runs: Runs, observed: Observed) -> Mask:
+    """Neither failed, nor so far from both the others and the observations as to swamp them."""
+    summaries = runs.summary[runs.sound]
+    distance = np.abs(summaries - observed.values)
+    usual = np.quantile(distance, 0.9, axis=0, method="higher") + np.sqrt(observed.noise.variances)
+    kept = runs.sound.copy()
+    kept[kept] = ((distance <= ABSURD * usual) | (usual == 0)).all(axis=1)
+    return kept
 
 
 def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Floats], Mask] | None:

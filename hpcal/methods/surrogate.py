@@ -1,15 +1,16 @@
 """The posterior with an emulator in the model's place, from the stored runs."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem, Runs
-from hpcal.methods.emulator import Emulator, train
-from hpcal.methods.failures import failing_region
+from hpcal.methods.emulator import STIFF, Emulator, train
+from hpcal.methods.failures import failing_region, usable
 from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit, check_fit
@@ -26,19 +27,29 @@ class Surrogate:
     fails: Callable[[Floats], Mask] | None
 
     @staticmethod
-    def from_runs(problem: Problem, runs: Runs, most: int) -> "Surrogate":
-        """Train on the later half of the runs, which lie nearest to the posterior."""
-        prior, observed, sound = problem.prior, problem.observed, runs[runs.sound]
+    def from_runs(problem: Problem, runs: Runs, most: int, overview: bool = False) -> "Surrogate":
+        """Train on the later half of the runs, near the posterior, or on a sample of them all."""
+        prior, observed = problem.prior, problem.observed
+        sound = runs[usable(runs, observed)]
         enough = 10 * (len(prior) + 1) + 4 * min(len(observed.values), 50)  # for the trend and S
-        training = sound[-min(most, max(len(sound) // 2, enough)) :]
+        if overview:
+            training = sound[:: math.ceil(len(sound) / most)]
+        else:
+            training = sound[-min(most, max(len(sound) // 2, enough)) :]
         outputs = training.summary - observed.values
         emulator = train(prior.scaled(training.theta), outputs, observed.noise)
         usual = float(np.median(emulator.held_out_scale))
         held_out = emulator.held_out_errors * np.sqrt(usual / emulator.held_out_scale)[:, None]
         errors = estimate_errors(outputs, held_out, observed.noise, len(prior))
-        focus = Cloud.of(prior.to_normal(training.theta))
-        fails = failing_region(prior.to_normal(runs.theta), runs.sound, focus)
-        return Surrogate(problem, emulator, errors, usual, fails)
+        points = prior.to_normal(training.theta)
+        fails = failing_region(prior.to_normal(runs.theta), runs.sound, Cloud.of(points))
+        broad = Surrogate(problem, emulator, errors, usual, fails)
+        if emulator.limits == STIFF:
+            return broad  # the few plateaus under the posterior would understate the jumps
+        # The scatter may vary with the parameters, and what counts is that near the posterior.
+        near = np.argsort(-broad.log_posterior(points))[: max(len(points) // 2, enough)]
+        errors = estimate_errors(outputs, held_out[near], observed.noise, len(prior))
+        return replace(broad, errors=errors)
 
     @cached_property
     def _transformed(self) -> Emulator:

@@ -1,9 +1,11 @@
 """CES against posteriors that are known exactly."""
 
+import tomllib
+
 import numpy as np
 import pytest
 from scipy import stats
-from support import STANDARD_NORMAL, calibrated, draws_of, python_job
+from support import ROOT, STANDARD_NORMAL, calibrated, draws_of, python_job
 from user_models import CUBIC, LONG, RAMP, rough
 
 import hpcal
@@ -132,6 +134,27 @@ def test_a_curved_posterior_matches_quadrature(tmp_path):
     mean, covariance = np.average(points, 1, weights), np.cov(points, aweights=weights)
     assert_gaussian(draws, mean, covariance, within=0.1)
     assert np.std(draws[:, 1] + draws[:, 0] ** 2) == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.parametrize("root", [1.0, 2.0])
+def test_both_roots_of_a_square_are_found(tmp_path, root):
+    observations = {"values": [root**2], "noise_sd": 0.05}
+    job = python_job("square", {"x": STANDARD_NORMAL}, observations, ensemble=100)
+    x = draws_of(calibrated(job, tmp_path))[:, 0]
+    assert np.mean(x > 0) == pytest.approx(0.5, abs=0.05)
+    assert np.abs(x).std() == pytest.approx(0.05 / (2 * root), rel=0.08)
+
+
+def test_a_few_absurd_runs_leave_the_posterior_alone(tmp_path):
+    assert_cubic(draws_of(calibrated(cubic_job("wild_cubic"), tmp_path)))
+
+
+def test_plateaus_between_jumps_are_not_taken_for_information(tmp_path):
+    job = tomllib.loads((ROOT / "jobs" / "cz-twin.toml").read_text())
+    result = calibrated(job, tmp_path)
+    row = result.parameters["gam2"]
+    assert (result.verdict, result.diagnostics["model_jumps"]) == ("ok", True)
+    assert abs(row["mean"] - 0.75) < 3 * row["sd"] < 0.015
 
 
 def test_roughness_counts_with_its_full_covariance(tmp_path):
