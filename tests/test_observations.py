@@ -53,6 +53,7 @@ def target_of(observations, summary=None, model=None):
         TABLE.lower().replace("yr", "Year").replace("mon", "Month"),
         separated(TABLE, ",") + ",,,,,\n",
         separated(TABLE, "\t"),
+        separated(TABLE, ",").replace("\n", ",,\n") + "2002,9,25.00,0.10,,\n",
         re.sub(r"(?<=\d)\.(?=\d\d)", ",", separated(TABLE, ";")),
         re.sub(r"[^,\n]+", r'"\g<0>"', separated(TABLE, ",")),
         "".join([TABLE.splitlines(True)[0], *TABLE.splitlines(True)[:0:-1]]),

@@ -11,6 +11,7 @@ from hpcal.methods import Observed
 from hpcal.methods.likelihood import Errors
 
 LEVEL = 0.9995  # of each of the four tests
+HELD_OUT_LEVEL = 0.99
 NULL_DRAWS = 2000
 SMOOTH_SHARE = 0.2
 AT_FAULT = 3.0  # sds
@@ -44,9 +45,14 @@ class Fit:
 
 
 def _threshold(null: Floats, runs: float) -> float:
-    """The held-out runs' own tail, or that of an F distribution with their moments if longer."""
-    freedom = 2 * null.mean() ** 2 / null.var()
-    return float(max(np.quantile(null, LEVEL), null.mean() * fdtri(freedom, runs, LEVEL)))
+    """The held-out runs' own tail, or the far tail of an F distribution like their bulk.
+
+    The own tail stops short of the worst runs, or a single freak would excuse any misfit.
+    """
+    tail = np.quantile(null, HELD_OUT_LEVEL)
+    bulk = null.clip(max=tail)
+    smooth = bulk.mean() * fdtri(2 * bulk.mean() ** 2 / bulk.var(), runs, LEVEL)
+    return float(max(tail, smooth))
 
 
 def check_fit(

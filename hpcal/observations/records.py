@@ -38,10 +38,12 @@ def read_cpc_table(
         raise BadInput(f"{path} is not a monthly table: no line of its text starts with YR and MON")
     separator = header[1][1].strip() or None
 
-    def cells(line: str) -> list[str]:
-        return [
-            cell.strip(' \t"') for cell in line.rstrip(f" \t{separator or ''}").split(separator)
-        ]
+    def cells(line: str, width: int = 0) -> list[str]:
+        """Spreadsheets add empty cells on the right."""
+        found = [cell.strip(' \t"\0') for cell in line.split(separator)]
+        while len(found) > width and not found[-1]:
+            found.pop()
+        return found
 
     names = cells(lines[header[0]])
     index = _column_index(path, names, column)
@@ -49,7 +51,9 @@ def read_cpc_table(
     for number, line in enumerate(lines[header[0] + 1 :], header[0] + 2):
         if not re.match(r'\s*"?\d', line):
             continue
-        month, value = _parse_row(cells(line), len(names), index, f"{path}, line {number}")
+        month, value = _parse_row(
+            cells(line, len(names)), len(names), index, f"{path}, line {number}"
+        )
         if month in series:
             raise BadInput(f"{path}, line {number}: {month_name(month)} comes twice")
         series[month] = value

@@ -82,6 +82,18 @@ def test_intervals_hold_and_sound_fits_pass_when_the_scatter_comes_from_few_runs
     assert flagged <= 3
 
 
+def test_one_freak_run_does_not_excuse_a_misfit():
+    rng = np.random.default_rng(0)
+    held_out = rng.standard_normal((250, 10))
+    held_out[0, 0] = 100
+    values = np.r_[0, np.full(9, 4.0)]
+    observed = Observed(list("abcdefghij"), values, Covariance(np.zeros(10)), values)
+    errors = estimate_errors(held_out, held_out, observed.noise, 1)
+    fit = check_fit(observed, errors, -values[None], np.ones(1), rng)
+    assert fit.failed
+    assert sorted(output["name"] for output in fit.at_fault) == list("bcdefghij")
+
+
 def test_the_sampler_weighs_separate_modes():
     def density(x):
         near, far = (stats.multivariate_normal([at, 0], 0.04).logpdf(x) for at in (-2, 2))
