@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri_exp
+import scipy  # loads scipy.special on first use, which spares each worker 20 MB
 
 from hpcal.arrays import Floats
 
@@ -27,7 +27,7 @@ class Shape(Protocol):
 
 def _probit(log_below: Floats, log_above: Floats) -> Floats:
     """z from the masses on its two sides. The smaller one is the more exact."""
-    magnitude = -ndtri_exp(np.minimum(log_below, log_above).clip(-1e6, 0))
+    magnitude = -scipy.special.ndtri_exp(np.minimum(log_below, log_above).clip(-1e6, 0))
     return np.where(log_below < log_above, -magnitude, magnitude)
 
 
@@ -36,7 +36,9 @@ def _log_mass(low: Floats | float, high: Floats | float) -> Floats:
     mirrored = np.asarray(low) > 0
     low, high = np.where(mirrored, -high, low), np.where(mirrored, -low, high)
     with np.errstate(divide="ignore"):
-        return log_ndtr(high) + np.log(-np.expm1(np.minimum(log_ndtr(low) - log_ndtr(high), 0)))
+        return scipy.special.log_ndtr(high) + np.log(
+            -np.expm1(np.minimum(scipy.special.log_ndtr(low) - scipy.special.log_ndtr(high), 0))
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Uniform:
     upper: float
 
     def from_normal(self, z: Floats) -> Floats:
-        inward = (self.upper - self.lower) * ndtr(-np.abs(z))
+        inward = (self.upper - self.lower) * scipy.special.ndtr(-np.abs(z))
         return np.where(z < 0, self.lower + inward, self.upper - inward)
 
     def to_normal(self, x: Floats) -> Floats:
@@ -68,8 +70,8 @@ class Normal:
 
     def from_normal(self, z: Floats) -> Floats:
         low, high, mass = self._standard()
-        below = np.logaddexp(log_ndtr(low), mass + log_ndtr(z))
-        above = np.logaddexp(log_ndtr(-high), mass + log_ndtr(-z))
+        below = np.logaddexp(scipy.special.log_ndtr(low), mass + scipy.special.log_ndtr(z))
+        above = np.logaddexp(scipy.special.log_ndtr(-high), mass + scipy.special.log_ndtr(-z))
         return self.mean + self.sd * _probit(below, above)
 
     def to_normal(self, x: Floats) -> Floats:

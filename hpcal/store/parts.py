@@ -41,12 +41,10 @@ def write_part(folder: Path, start: int, outcomes: Sequence[Outcome]) -> Part:
     failures = [outcome.failure for outcome in outcomes]
     part = Part(start, start + len(outcomes), sum(map(bool, failures)))
     example = next((outcome.arrays for outcome in outcomes if outcome.arrays), {})
-    arrays = {
-        name: np.stack(
-            [run.arrays[name] if run.arrays else np.full_like(like, np.nan) for run in outcomes]
-        )
-        for name, like in example.items()
-    }
+    arrays = {}
+    for name, like in example.items():
+        rows = [run.arrays[name] if run.arrays else np.full_like(like, np.nan) for run in outcomes]
+        arrays[name] = np.stack(rows) if len(rows) > 1 else like[None]  # a lone run may be huge
     seconds = np.array([outcome.seconds for outcome in outcomes])
     hdf5.save(folder / part.name, {"failure": failures, "seconds": seconds, **arrays})
     return part
@@ -85,4 +83,5 @@ def gather(
                     f"and {values.shape[1]} in another"
                 )
             targets[name][rows] = values
+        contents.clear()  # before the next part is loaded
     return failures

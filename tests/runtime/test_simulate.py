@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 
 import h5py
 import numpy as np
 import pytest
 import xarray
-from support import MODELS, SHORT_TWIN, STANDARD_NORMAL, run_command, shared
+from support import BIN, MODELS, SHORT_TWIN, STANDARD_NORMAL, run_command, shared
 
 import hpcal
 
@@ -47,6 +49,18 @@ def test_a_member_is_the_same_alone_in_a_batch_and_under_mpi(tmp_path):
     alone = simulated(tmp_path, job, values={"gam2": batch["gam2"][31].item()})
     assert np.array_equal(alone["output"][0], batch["output"][31])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.toml", "mpi.nc", "out.nc"]
+
+
+def test_a_worker_with_a_cached_kernel_stays_under_200_mb(tmp_path):
+    (job := tmp_path / "job.toml").write_text(SHORT_TWIN.replace("july", "cycle"))
+    simulated(tmp_path, job)
+    (tmp_path / "measured.py").write_text(
+        "import hpcal\n"
+        "if not hpcal.simulate('job.toml', 'out.nc', draws=1000):\n"
+        "    print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    words = [BIN / "mpiexec", "-n", "2", sys.executable, "measured.py"]
+    assert int(subprocess.check_output(words, cwd=tmp_path)) * 1024 < 200e6
 
 
 def test_runs_that_blow_up_are_kept_with_their_reason(tmp_path):
