@@ -34,6 +34,7 @@ TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
 TUNING_STEPS = 25
+POINTS_AT_ONCE = 512  # bounds the memory of a prediction
 
 
 class Process(gpytorch.Module):
@@ -94,6 +95,9 @@ class Emulator:
 
     def predict(self, x: Floats) -> tuple[Floats, Floats]:
         """The (m, d) means, and the (m,) variances of new runs about them in the kernel's units."""
+        if len(x) > POINTS_AT_ONCE:
+            means, variances = zip(*map(self.predict, np.array_split(x, 2)), strict=True)
+            return np.concatenate(means), np.concatenate(variances)
         white = self.cloud.whiten(x)
         with torch.no_grad():
             kernel = self.process.forward(torch.from_numpy(white), self.inputs).numpy()
