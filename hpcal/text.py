@@ -9,7 +9,7 @@ from hpcal.results import Status, Summary
 _VERDICTS = {
     "ok": "ok",
     "best_fit": "best fit only",
-    "unreliable": "UNRELIABLE. Do not trust the intervals.",
+    "unreliable": "UNRELIABLE. Do not trust this result.",
     "misfit": "MISFIT. The model does not fit the observations, so no interval can be trusted.",
 }
 
@@ -61,16 +61,16 @@ def status_text(status: Status) -> str:
 def summary_text(summary: Summary) -> str:
     lines, diagnostics = _verdict(summary.status), summary.diagnostics
     keys = list(next(iter(summary.parameters.values())))
-    if summary.verdict == "misfit":
+    if diagnostics["outputs_at_fault"]:
         lines += _fault_table(diagnostics["outputs_at_fault"])
+    if summary.verdict == "misfit":
         lines += ["", "The least bad parameters, without intervals:"]
     else:
         lines.append("")
     rows = [[name, *(_cell(key, row) for key in keys)] for name, row in summary.parameters.items()]
     lines += [*_table([["parameter", *keys], *rows]), ""]
     lines.append(
-        f"Misfit {diagnostics['misfit']:.3g}; a sound fit stays under "
-        f"{diagnostics['misfit_threshold']:.3g}."
+        f"Misfit {diagnostics['misfit']:.3g}; the limit is {diagnostics['misfit_threshold']:.3g}."
     )
     if (inflation := diagnostics["error_inflation"]) is None:
         lines.append("No noise was stated: the scatter between runs is the error.")

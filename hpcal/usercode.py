@@ -3,7 +3,8 @@
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,22 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, FailedRun, suggestion
+
+
+@contextmanager
+def forgetting_user_modules() -> Iterator[None]:
+    """A later job may have other modules of the same names beside its files."""
+    path, known = list(sys.path), set(sys.modules)
+    try:
+        yield
+    finally:
+        folders = [folder for folder in sys.path if folder not in path]
+        sys.path[:] = path
+        for name in set(sys.modules) - known:
+            package, file = name.partition(".")[0], getattr(sys.modules[name], "__file__", None)
+            homes = tuple(str(Path(folder, package)) for folder in folders)
+            if package not in known and str(file).startswith(homes):
+                del sys.modules[name]
 
 
 @dataclass(frozen=True)

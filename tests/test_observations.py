@@ -181,3 +181,11 @@ def test_noise_passes_through_any_summary_with_its_bias():
     assert observed.values == pytest.approx([2, 4 - 0.25], abs=0.005)
     expected = np.array([[1, 4], [4, 16 + 2 * 0.25]]) * 0.25 / 50
     assert observed.noise.values == pytest.approx(expected, rel=0.1)
+
+
+def test_cz_is_compared_only_with_statistics_of_its_own_region(tmp_path):
+    (table := tmp_path / "table.txt").write_text(TABLE)
+    with pytest.raises(BadInput, match="cannot be compared with NINO3"):
+        target_of({"file": table, "column": "NINO3"})
+    with pytest.raises(BadInput, match="compare statistics"):
+        target_of({"file": table, "column": "NINO3.4"}, {"kind": "window_means", "window": 3})

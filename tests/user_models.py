@@ -36,6 +36,10 @@ def square(theta, rng):
     return [theta["x"] ** 2]
 
 
+def scattered(theta, rng):
+    return rng.normal(theta["level"], theta["spread"], 20)
+
+
 def identity(theta, rng):
     return list(theta.values())
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from hpcal.errors import BadInput, suggestion
 from hpcal.job.method import MethodSettings
-from hpcal.job.model import ModelSettings
+from hpcal.job.model import ModelSettings, PythonSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.job.parameters import PriorSettings
 from hpcal.job.section import Section
@@ -40,12 +40,22 @@ class Job(Section):
             if name in self.parameters and name in self.model.fixed:
                 raise ValueError(f"{name} is both in [parameters] and fixed")
         if self.observations and (truth := self.observations.truth) is not None:
-            self.model.check_names(truth, "observations.truth")
+            self.check_names(truth, "observations.truth")
             if missing := [name for name in self.parameters if name not in truth]:
                 raise ValueError(f"observations.truth lacks {', '.join(missing)}")
         if self.method:
             self.method.plan(len(self.parameters))
         return self
+
+    def check_names(self, names: Iterable[str], where: str) -> None:
+        """A Python model's parameters are those that the job lists, if it lists any."""
+        self.model.check_names(names, where)
+        known = [*self.parameters, *self.model.fixed]
+        for name in names if self.parameters and isinstance(self.model, PythonSettings) else ():
+            if name not in known:
+                raise ValueError(
+                    f"{where}: there is no parameter {name!r}; {suggestion(name, known)}"
+                )
 
     @property
     def prior(self) -> Prior:

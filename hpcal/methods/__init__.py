@@ -1,7 +1,7 @@
 """Inference methods: each is a state and pure functions, and knows nothing of MPI or files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from hpcal.arrays import Floats, Integers, Mask
 from hpcal.covariance import Covariance
 from hpcal.priors import Prior
 
+NOISE_FLOOR = 1e-6  # of an output's spread under the prior
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -17,6 +19,7 @@ class Observed:
     values: Floats  # (d,), after the summary
     noise: Covariance  # Γ, with any stated discrepancy; zero where the model draws its own noise
     series: Floats  # before the summary; empty where only statistics were given
+    floor: Floats | float = 0.0  # the part of Γ's diagonal that the user did not state
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,13 @@ class Problem:
     prior: Prior
     observed: Observed
     plan: KalmanPlan
+
+    def with_noise_floor(self, first: "Runs") -> "Problem":
+        """An output without any error would squeeze the posterior down to rounding errors."""
+        low, high = np.quantile(first.summary[first.sound], [0.25, 0.75], axis=0)
+        floor = np.where(self.observed.noise.variances > 0, 0, NOISE_FLOOR * (high - low)) ** 2
+        observed = replace(self.observed, noise=self.observed.noise.plus(floor), floor=floor)
+        return replace(self, observed=observed)
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ def _guide(problem: Problem, state: State, batches: Sequence[Runs]) -> tuple[Sur
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
+    problem = problem.with_noise_floor(batches[0])
     plan, after = problem.plan, state.iteration + 1
     if after == plan.iterations:
         return replace(state, iteration=after)
@@ -75,14 +76,19 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    surrogate = _surrogate(problem, batches, FINAL_RUNS)
+    surrogate = _surrogate(problem.with_noise_floor(batches[0]), batches, FINAL_RUNS)
     population = populate(surrogate.log_posterior, state.ensemble, 0, rng)
     points, log_density = run_chains(surrogate.log_posterior, population, problem.plan.draws, rng)
 
     fit, r_hats = surrogate.check_fit(population, rng), r_hat(points)
     doubts = []
     if r_hats.max() > highest_r_hat(problem.plan.draws):
-        doubts.append(f"The chains disagree (R-hat {r_hats.max():.3f}): raise method.draws.")
+        doubts.append(
+            f"The chains disagree (R-hat {r_hats.max():.3f}): raise method.draws, or fix one of "
+            "any parameters that trade off against each other."
+        )
+    if not fit.is_measured:
+        doubts.append("Too few runs to measure the emulator's error: allow more simulations.")
     if not surrogate.covers(population):
         doubts.append("The posterior lies beyond the emulator's runs: allow more iterations.")
     remarks = [
@@ -92,7 +98,7 @@ def conclude(
     ]
     return Conclusion(
         problem.prior.from_normal(points),
-        "misfit" if fit.failed else "unreliable" if doubts else "ok",
+        "misfit" if fit.failed else "unreliable" if doubts or fit.is_doubtful else "ok",
         fit.warnings() + doubts + remarks,
         fit.diagnostics()
         | {

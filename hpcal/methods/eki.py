@@ -5,7 +5,7 @@ likelihood, whose noise is Γ plus the scatter of the runs about their least-squ
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from hpcal.methods.misfit import check_fit
 
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction
 CONVERGED = 0.9  # of the likelihood
+SPARE_MEMBERS = 4  # beyond the parameters: the plane's errors are measured on them
+UNMOVED = 0.7  # of the prior's sd
 FARTHEST_TOWARD_BOUND = 5.0  # in z; farther out, members can no longer be told apart
 
 
@@ -86,6 +88,7 @@ def step(
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
+    problem = problem.with_noise_floor(batches[0])
     # Two iterations are kept back: one to allow for nonlinearity, one to see the result.
     return step(problem, state, batches[-1], problem.plan.iterations - state.iteration - 2, rng)
 
@@ -93,21 +96,25 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
+    problem = problem.with_noise_floor(batches[0])
     last, prior = batches[-1][usable(batches[-1], problem.observed)], problem.prior
     cloud, plane, errors = _linearise(problem, prior.to_normal(last.theta), last.summary)
     centre = state.ensemble.mean(axis=0, keepdims=True)
     residual = plane.level + cloud.whiten(centre) @ plane.slope
     fit = check_fit(problem.observed, errors, residual, np.ones(1), rng)
-    warnings = [
-        *fit.warnings(),
-        "eki gives a best fit. The ensemble's spread is not a posterior: for that, use ces.",
-    ]
+    doubts = []
+    if len(last) < len(prior) + SPARE_MEMBERS:
+        fit = replace(fit, at_fault=[], failed=False, is_doubtful=False)
+        doubts.append("The ensemble is too small to check the fit.")
+    elif fit.is_inflated and np.linalg.svd(cloud.axes, compute_uv=False).min() > UNMOVED:
+        doubts.append("The model is too far from linear for eki to find a direction: use ces.")
+    remarks = ["eki gives a best fit. The ensemble's spread is not a posterior: for that, use ces."]
     if not state.converged:
-        warnings.append("The ensemble was still moving at the last iteration: allow more.")
+        remarks.append("The ensemble was still moving at the last iteration: allow more.")
     return Conclusion(
         prior.from_normal(state.ensemble)[None],
-        "misfit" if fit.failed else "best_fit",
-        warnings,
+        "misfit" if fit.failed else "unreliable" if doubts or fit.is_doubtful else "best_fit",
+        fit.warnings() + doubts + remarks,
         fit.diagnostics(),
         {"best_fit": prior.from_normal(centre)[0]},
     )

@@ -13,10 +13,11 @@ import torch
 from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
-from hpcal.methods.likelihood import estimate_errors
+from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud, fit_plane
+from hpcal.methods.scatter import EVEN, ScatterTrend, fit_scatter
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Limits:
     signal_to_scatter: tuple[float, float]
 
 
-SUPPLE = Limits((0.5, 100.0), (1e-4, 1e7))
+SUPPLE = Limits((0.5, 100.0), (1e-6, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
@@ -34,14 +35,18 @@ TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
 TUNING_STEPS = 25
+SCATTER_REFITS = 2
+JITTER = 1e-9
+_ALL = slice(None)
 POINTS_AT_ONCE = 512  # bounds the memory of a prediction
 
 
 class Process(gpytorch.Module):
     """Matérn-5/2, plus a linear trend, plus white scatter. Signal and scatter sum to 1."""
 
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, dimensions: int, scatter: ScatterTrend) -> None:
         super().__init__()
+        self.scatter_trend = scatter
         logarithmic = gpytorch.constraints.Positive(torch.exp, torch.log)
         matern = gpytorch.kernels.MaternKernel(
             ard_num_dims=dimensions, lengthscale_constraint=logarithmic
@@ -55,9 +60,15 @@ class Process(gpytorch.Module):
         with gpytorch.settings.lazily_evaluate_kernels(False):
             return self.signal(a, b).to_dense() + TREND_VARIANCE * (1 + a @ b.T)
 
+    def scatter(self, x: torch.Tensor) -> torch.Tensor:
+        trend = torch.from_numpy(self.scatter_trend(x.numpy()))
+        return (1 - self.signal.outputscale) * trend + JITTER
+
+    def variance(self, x: torch.Tensor) -> torch.Tensor:
+        return self.signal.outputscale + TREND_VARIANCE * (1 + x.square().sum(1)) + self.scatter(x)
+
     def cholesky(self, x: torch.Tensor) -> torch.Tensor:
-        scatter = (1 - self.signal.outputscale) * torch.eye(len(x), dtype=x.dtype)
-        return torch.linalg.cholesky(self.forward(x, x) + scatter)
+        return torch.linalg.cholesky(self.forward(x, x) + torch.diag(self.scatter(x)))
 
     def tune(
         self, x: torch.Tensor, components: torch.Tensor, weights: torch.Tensor, limits: Limits
@@ -93,6 +104,15 @@ class Emulator:
     held_out_errors: Floats  # (n, d): each run less its prediction from all the others
     held_out_scale: Floats  # (n,): the variance of that prediction, in the kernel's units
 
+    def errors(
+        self, outputs: Floats, noise: Covariance, rows: slice | Integers = _ALL
+    ) -> tuple[Errors, float]:
+        """S from the held-out errors of some runs, and the variance at which it holds."""
+        scales = self.held_out_scale[rows]
+        usual = float(np.median(scales))
+        held_out = self.held_out_errors[rows] * np.sqrt(usual / scales)[:, None]
+        return estimate_errors(outputs, held_out, noise, self.inputs.shape[1]), usual
+
     def predict(self, x: Floats) -> tuple[Floats, Floats]:
         """The (m, d) means, and the (m,) variances of new runs about them in the kernel's units."""
         if len(x) > POINTS_AT_ONCE:
@@ -101,13 +121,13 @@ class Emulator:
         white = self.cloud.whiten(x)
         with torch.no_grad():
             kernel = self.process.forward(torch.from_numpy(white), self.inputs).numpy()
+            variance = self.process.variance(torch.from_numpy(white)).numpy()
         count = len(self.inputs)
         mean = (
             kernel @ self.weights[:count] + self.weights[count] + white @ self.weights[count + 1 :]
         )
         explained = np.square(kernel @ self.inverse_factor.T).sum(axis=1)
-        variance = 1 + TREND_VARIANCE * (1 + np.sum(white**2, axis=1)) - explained
-        return mean, variance.clip(1 / SUPPLE.signal_to_scatter[1])
+        return mean, (variance - explained).clip(JITTER)
 
     def projected(self, transform: Floats) -> "Emulator":
         """The emulator of outputs @ transform."""
@@ -121,19 +141,31 @@ def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
     that have runs on them and knows nothing of the others, which gives a spiky and overconfident
     posterior. So such a model gets a stiff emulator, and its jumps go into S.
     """
-    supple = _fit(x, outputs, noise, SUPPLE)
-    return _fit(x, outputs, noise, STIFF) if _has_plateaus(supple, outputs, noise) else supple
+    emulator = _fit(x, outputs, noise, SUPPLE, EVEN)
+    for _ in range(SCATTER_REFITS):
+        if (errors := _scatter_of_runs(emulator, outputs, noise)) is None:
+            return emulator
+        white = emulator.inputs.numpy()
+        sizes = np.sum(errors**2, axis=1) * emulator.process.scatter_trend(white)
+        if (trend := fit_scatter(white, sizes)) is EVEN:
+            break
+        emulator = _fit(x, outputs, noise, SUPPLE, trend)
+    errors = _scatter_of_runs(emulator, outputs, noise)
+    if errors is not None and _has_plateaus(emulator.inputs.numpy(), errors):
+        return _fit(x, outputs, noise, STIFF, EVEN)
+    return emulator
 
 
-def _has_plateaus(emulator: Emulator, outputs: Floats, noise: Covariance) -> bool:
-    """Neighbouring runs then share their errors, as they do under neither noise nor curvature."""
+def _scatter_of_runs(emulator: Emulator, outputs: Floats, noise: Covariance) -> Floats | None:
+    """The held-out errors, whitened. None if the runs lie on one smooth surface."""
     if 1 - emulator.process.signal.outputscale.item() < RESOLVED_SCATTER:
-        return False
-    points = emulator.inputs.numpy()
-    errors = estimate_errors(outputs, emulator.held_out_errors, noise, points.shape[1])
-    if errors.share.max() < NEGLIGIBLE_SHARE:
-        return False
-    white = errors.held_out @ errors.transform
+        return None
+    errors, _ = emulator.errors(outputs, noise)
+    return errors.held_out @ errors.transform if errors.share.max() >= NEGLIGIBLE_SHARE else None
+
+
+def _has_plateaus(points: Floats, white: Floats) -> bool:
+    """Neighbouring runs then share their errors, as they do under neither noise nor curvature."""
     neighbour = white[KDTree(points).query(points, k=2)[1][:, 1]]
     # Directions alone count, or a few huge errors would decide.
     lengths = np.linalg.norm(white, axis=1) * np.linalg.norm(neighbour, axis=1)
@@ -141,12 +173,14 @@ def _has_plateaus(emulator: Emulator, outputs: Floats, noise: Covariance) -> boo
     return cosines.mean() > max(SHARED_WITH_NEIGHBOUR, 3 * cosines.std() / len(points) ** 0.5)
 
 
-def _fit(x: Floats, outputs: Floats, noise: Covariance, limits: Limits) -> Emulator:
+def _fit(
+    x: Floats, outputs: Floats, noise: Covariance, limits: Limits, scatter: ScatterTrend
+) -> Emulator:
     """Structure that is small against the noise has no say in the kernel."""
     cloud = Cloud.of(x)
     white = cloud.whiten(x)
     plane = fit_plane(white, outputs)
-    inputs, process = torch.from_numpy(white), Process(white.shape[1])
+    inputs, process = torch.from_numpy(white), Process(white.shape[1], scatter)
 
     errors = estimate_errors(outputs, plane.residuals, noise, x.shape[1])
     if (matters := errors.share > 1e-6).any():

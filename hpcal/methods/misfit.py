@@ -12,8 +12,11 @@ from hpcal.methods.likelihood import Errors
 
 LEVEL = 0.9995  # of each of the four tests
 HELD_OUT_LEVEL = 0.99
+FREAK_LEVEL = 0.95
 NULL_DRAWS = 2000
 SMOOTH_SHARE = 0.2
+NOTABLE_INFLATION = 3.0
+FEWEST_HELD_OUT = 30
 AT_FAULT = 3.0  # sds
 
 
@@ -21,12 +24,15 @@ AT_FAULT = 3.0  # sds
 class Fit:
     misfit: float
     threshold: float
+    failed: bool
+    is_doubtful: bool  # only freak runs, for which the likelihood does not hold, fit as badly
     at_fault: list[dict[str, Any]]  # the worst first; empty if the fit is sound
     error_inflation: float  # the mean over outputs of sd(Γ + S)/sd(Γ); inf without a Γ
+    is_measured: bool  # S is negligible, or rests on enough runs
 
     @property
-    def failed(self) -> bool:
-        return self.misfit > self.threshold
+    def is_inflated(self) -> bool:
+        return NOTABLE_INFLATION < self.error_inflation < np.inf
 
     def diagnostics(self) -> dict[str, Any]:
         inflation = self.error_inflation if np.isfinite(self.error_inflation) else None
@@ -38,10 +44,17 @@ class Fit:
         }
 
     def warnings(self) -> list[str]:
-        if not self.failed:
-            return []
         names = ", ".join(output["name"] for output in self.at_fault)
-        return [f"No parameters were found that fit the observations. Outputs at fault: {names}."]
+        misfit = f"No parameters were found that fit the observations. Outputs at fault: {names}."
+        doubt = (
+            "The observations are as far from the model as its own freak runs are, so it "
+            f"may not fit at all. Outputs at fault: {names}."
+        )
+        inflated = (
+            f"The model scatters about its emulator by {self.error_inflation:.3g} times the stated "
+            "noise. The result allows for that, so it fits the observations only that closely."
+        )
+        return [misfit] * self.failed + [doubt] * self.is_doubtful + [inflated] * self.is_inflated
 
 
 def _threshold(null: Floats, runs: float) -> float:
@@ -84,10 +97,17 @@ def check_fit(
         ((float(np.median(seen)), _threshold(null, certainty)) for seen, null in tests),
         key=lambda test: test[0] / test[1],
     )
-    at_fault = _at_fault(observed, residuals, scores) if misfit > threshold else []
-    stated = noise > 0
+    seen, null = tests[0]
+    allowed = len(share) * runs / max(runs - share.sum(), 1) * fdtri(len(share), certainty, LEVEL)
+    failed = misfit > threshold
+    is_doubtful = not failed and bool(
+        np.median(seen) > max(allowed, np.quantile(null, FREAK_LEVEL))
+    )
+    at_fault = _at_fault(observed, residuals, scores) if failed or is_doubtful else []
+    stated = noise > observed.floor
     inflation = np.sqrt(1 + scatter[stated] / noise[stated]).mean() if stated.any() else np.inf
-    return Fit(misfit, threshold, at_fault, float(inflation))
+    is_measured = bool(runs >= FEWEST_HELD_OUT or share.max() < SMOOTH_SHARE)
+    return Fit(misfit, threshold, failed, is_doubtful, at_fault, float(inflation), is_measured)
 
 
 def _at_fault(observed: Observed, residuals: Floats, scores: Floats) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem, Runs
 from hpcal.methods.emulator import STIFF, Emulator, train
 from hpcal.methods.failures import failing_region, usable
-from hpcal.methods.likelihood import Errors, estimate_errors
+from hpcal.methods.likelihood import Errors
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit, check_fit
 
@@ -38,25 +38,22 @@ class Surrogate:
             training = sound[-min(most, max(len(sound) // 2, enough)) :]
         outputs = training.summary - observed.values
         emulator = train(prior.scaled(training.theta), outputs, observed.noise)
-        usual = float(np.median(emulator.held_out_scale))
-        held_out = emulator.held_out_errors * np.sqrt(usual / emulator.held_out_scale)[:, None]
-        errors = estimate_errors(outputs, held_out, observed.noise, len(prior))
         points = prior.to_normal(training.theta)
         fails = failing_region(prior.to_normal(runs.theta), runs.sound, Cloud.of(points))
-        broad = Surrogate(problem, emulator, errors, usual, fails)
+        broad = Surrogate(problem, emulator, *emulator.errors(outputs, observed.noise), fails)
         if emulator.limits == STIFF:
             return broad  # the few plateaus under the posterior would understate the jumps
-        # The scatter may vary with the parameters, and what counts is that near the posterior.
+        # The scatter's shape may vary with the parameters: what counts is that near the posterior.
         near = np.argsort(-broad.log_posterior(points))[: max(len(points) // 2, enough)]
-        errors = estimate_errors(outputs, held_out[near], observed.noise, len(prior))
-        return replace(broad, errors=errors)
+        return Surrogate(problem, emulator, *emulator.errors(outputs, observed.noise, near), fails)
 
     @cached_property
     def _transformed(self) -> Emulator:
         return self.emulator.projected(self.errors.transform)
 
     def _predict(self, emulator: Emulator, points: Floats) -> tuple[Floats, Floats]:
-        residuals, scale = emulator.predict(self.problem.prior.scaled_from_normal(points))
+        x = self.problem.prior.scaled_from_normal(points)
+        residuals, scale = emulator.predict(x)
         return residuals, scale / self.usual_scale
 
     def log_posterior(self, points: Floats, power: float = 1.0) -> Floats:

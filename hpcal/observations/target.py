@@ -1,6 +1,7 @@
 """What a job's observations ask of the model, and the numbers that it is to match."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -60,6 +61,8 @@ def define_target(
     length = period.months if period else None if series is None else len(series)
     comparison = Comparison(function, series_length=length)
     if isinstance(model, CzSettings):
+        if settings.file:
+            _check_record_for_cz(settings.column, function)
         model, comparison = _fit_cz(model, comparison, period)
     if settings.statistics:
         comparison = _choose_statistics(comparison, list(settings.statistics))
@@ -93,6 +96,16 @@ def _check_enso(model: ModelSettings, period: Period) -> None:
         )
     if isinstance(model, CzSettings) and model.season != "cycle":
         raise BadInput('enso_statistics compares seasons, so it needs model.season = "cycle"')
+
+
+def _check_record_for_cz(column: str | None, summary: Callable[[Floats], Floats]) -> None:
+    if re.sub(r"\D", "", column or "") in ("12", "3", "4"):
+        raise BadInput(f"the cz model gives Niño-3.4, so it cannot be compared with {column}")
+    if isinstance(summary, WindowMeans):
+        raise BadInput(
+            "the cz model's events do not fall in the record's years, so compare statistics: "
+            'add [summary] with kind = "enso_statistics"'
+        )
 
 
 def _fit_cz(

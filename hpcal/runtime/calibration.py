@@ -41,8 +41,9 @@ def calibrate(
             if isinstance(job, Mapping):
                 raise BadInput("a job that is not a file needs `out`, the run folder")
             out = Path(job).with_suffix(".run")
-        _run(loaded, RunFolder(out), pool, progress)
-    return summary(out)
+        folder = RunFolder(out)
+        _run(loaded, folder, pool, progress)
+    return summary(folder.path)
 
 
 def _run(job: Job, folder: RunFolder, pool: Pool, shown: bool) -> None:

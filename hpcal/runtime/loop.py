@@ -1,6 +1,6 @@
 """The one loop of every method: propose a batch, simulate it, store it, update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, cast
@@ -15,6 +15,7 @@ from hpcal.methods import Conclusion, Method, Problem, Runs
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
+from hpcal.store.parts import Part, first_failure, forget_failures, list_parts
 from hpcal.store.run_folder import RunFolder
 
 MOST_FAILURES = 0.8  # of a batch
@@ -66,16 +67,24 @@ class Loop:
         return Runs(theta, self.folder.read_batch(index, "summary")[0], sound)
 
     def _simulate(self, index: int, theta: Floats) -> Runs:
-        if not self.folder.batch_file(index).exists():
-            parts = self.dispatcher.run_batch(self.folder.parts_folder(index), index, theta)
-            self.folder.gather_batch(index, theta, parts)
-        sound, failures = self.folder.read_batch(index, "sound", "failure")
-        if len(sound) and sound.sum() < max(2, (1 - MOST_FAILURES) * len(sound)):
-            if not sound.any():
-                # The cause may lie outside the job, and then a resume should try again.
-                self.folder.batch_file(index).unlink()
+        if self.folder.batch_file(index).exists():
+            return self._read(index)
+        folder = self.folder.parts_folder(index)
+        if _has_mostly_failed(list_parts(folder), len(theta)):
+            # The cause may have lain outside the job, and be gone.
+            for part in forget_failures(folder):
+                self.dispatcher.progress.advance(-len(part), -part.failed)
+        parts = self.dispatcher.run_batch(folder, index, theta)
+        if _has_mostly_failed(parts, len(theta)):
             raise HpcalError(
-                f"{np.sum(~sound)} of the {len(sound)} runs of batch {index + 1} failed. "
-                f"The first: {failures[sound.argmin()].decode()}"
+                f"{sum(part.failed for part in parts)} of the {len(theta)} runs of batch "
+                f"{index + 1} failed. The first: {first_failure(folder, parts)}\n"
+                "A resume tries them again. If the parameters are the cause, narrow the priors."
             )
+        self.folder.gather_batch(index, theta, parts)
         return self._read(index)
+
+
+def _has_mostly_failed(parts: Sequence[Part], size: int) -> bool:
+    failed = sum(part.failed for part in parts)
+    return failed > 0 and failed > min(MOST_FAILURES * size, size - 2)

@@ -5,14 +5,15 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
 import psutil
 
-from hpcal.errors import BadInput
+from hpcal.errors import BadInput, HpcalError
+from hpcal.usercode import forgetting_user_modules
 
 _RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_NUMBERS = ("PMI_RANK", "PMIX_RANK")
@@ -67,6 +68,18 @@ def _follow(parent: int) -> None:
 @contextmanager
 def open_pool(workers: int | None) -> Iterator[Pool | None]:
     """Yields None on a worker rank, once rank 0 has left the block."""
+    with forgetting_user_modules(), _start(workers) as pool:
+        try:
+            yield pool
+        except BrokenExecutor:
+            raise HpcalError(
+                "a worker died: the model crashed its process, or memory ran out. "
+                "Runs that were stored are kept"
+            ) from None
+
+
+@contextmanager
+def _start(workers: int | None) -> Iterator[Pool | None]:
     if world := _world():
         from mpi4py.futures import MPICommExecutor
 

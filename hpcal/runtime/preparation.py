@@ -55,19 +55,20 @@ def make_observations(job: Job, target: Target, pool: Pool) -> Observed:
 
 def record(folder: RunFolder, job: Job, observed: Observed) -> None:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    contents = vars(observed) | {"noise": observed.noise.values}
+    contents = {key: getattr(observed, key) for key in ("names", "values", "series")}
+    contents["noise"] = observed.noise.values
     hdf5.save(folder.record, {"job": job.identity(), "versions": versions, **contents})
 
 
 def recorded_observations(folder: RunFolder, job: Job) -> Observed | None:
     """None if there is nothing to resume. Refuses a folder with results of another job."""
-    if not folder.record.exists():
+    if not folder.record.exists() and not folder.posterior.exists():
         return None
     stored, new = hdf5.load(folder.record), job.identity()
     old = stored["job"]
     if changed := sorted(key for key in old | new if old.get(key) != new.get(key)):
         tally = folder.tally()
-        if tally.simulations == tally.failed:
+        if tally.simulations == tally.failed and not folder.posterior.exists():
             return None
         changes = "; ".join(_change(key, old.get(key), new.get(key)) for key in changed)
         raise BadInput(

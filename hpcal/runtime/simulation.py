@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import BadInput, HpcalError, suggestion
+from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import Job, JobSource, load_job
 from hpcal.job.method import MOST_SIMULATIONS
 from hpcal.job.model import CzSettings
@@ -20,9 +20,9 @@ from hpcal.runtime.pool import open_pool
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.worker import Simulator
 from hpcal.seeds import Stage, generator
-from hpcal.store import hdf5
 from hpcal.store.netcdf import check_parameter_name
-from hpcal.store.simulations import Labels, write_simulations
+from hpcal.store.parts import first_failure
+from hpcal.store.simulations import Labels, is_replaceable, write_simulations
 
 MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
 
@@ -52,8 +52,8 @@ def simulate(
             model = define_target(model, loaded.observations, loaded.summary).model
         if fields and not (isinstance(model, CzSettings) and model.steps <= MOST_FIELD_STEPS):
             raise BadInput(f"fields are for cz runs of up to {MOST_FIELD_STEPS} steps")
-        if path.is_dir() or (path.exists() and path.suffix != ".nc"):
-            raise BadInput(f"{path} exists and is not a .nc file, so it will not be replaced")
+        if not is_replaceable(path):
+            raise BadInput(f"{path} exists, and simulate did not write it; choose another name")
 
         path.parent.mkdir(parents=True, exist_ok=True)
         rows = np.array(list(theta.values())).reshape(len(theta), count).T
@@ -66,7 +66,7 @@ def simulate(
             folder = Path(scratch)
             parts = Dispatcher(pool, simulator, bar).run_batch(folder, 0, rows)
             if bar.failed == count:
-                reason = hdf5.load(folder / min(parts).name)["failure"][0]
+                reason = first_failure(folder, parts)
                 raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {reason}")
             failures = list(filter(None, write_simulations(path, folder, parts, theta, labels)))
             note = f"; {len(failures)} failed, the first as {failures[0]}" if failures else ""
@@ -92,16 +92,11 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
 
 
 def _check_values(job: Job, values: Mapping[str, float]) -> None:
-    known = [*job.parameters, *job.model.fixed]
     try:
-        job.model.check_names(values, "--set")
+        job.check_names(values, "--set")
         for name, value in values.items():
             check_parameter_name(name)
             if not math.isfinite(value):
                 raise ValueError(f"--set: {name} is {value}")
-            if job.parameters and name not in known and not isinstance(job.model, CzSettings):
-                raise ValueError(
-                    f"--set: the job has no parameter {name!r}; {suggestion(name, known)}"
-                )
     except ValueError as error:
         raise BadInput(str(error)) from None

@@ -36,6 +36,13 @@ def _lives(owner: dict[str, Any], path: Path) -> bool:
         return False
 
 
+def is_status_file(path: Path) -> bool:
+    try:
+        return {"state", "owner", "planned"} <= set(json.loads(path.read_text()))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
 def read_status(path: Path) -> dict[str, Any]:
     status = json.loads(path.read_text())
     if status["state"] == "running" and not _lives(status["owner"], path):

@@ -54,6 +54,19 @@ def list_parts(folder: Path) -> list[Part]:
     return sorted(Part(*map(int, path.stem.split("-"))) for path in folder.glob("*-*-*.h5"))
 
 
+def first_failure(folder: Path, parts: Sequence[Part]) -> str:
+    part = min(part for part in parts if part.failed)
+    return next(filter(None, hdf5.load(folder / part.name)["failure"]))
+
+
+def forget_failures(folder: Path) -> list[Part]:
+    """Remove the parts with failed runs, so that their members are run again."""
+    parts = [part for part in list_parts(folder) if part.failed]
+    for part in parts:
+        (folder / part.name).unlink()
+    return parts
+
+
 def missing_members(parts: Sequence[Part], size: int) -> Iterator[range]:
     covered = 0
     for part in [*sorted(parts), Part(size, size, 0)]:

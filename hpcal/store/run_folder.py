@@ -14,6 +14,7 @@ from hpcal.arrays import Floats
 from hpcal.errors import BadInput
 from hpcal.store import hdf5
 from hpcal.store.files import UNFINISHED
+from hpcal.store.ownership import is_status_file
 from hpcal.store.parts import Part, gather, list_parts
 
 
@@ -34,13 +35,15 @@ class RunFolder:
         self.batches = self.path / "batches"
 
     def require(self) -> "RunFolder":
-        if not self.status.is_file():
-            raise BadInput(f"{self.path} is not a run folder: it has no {self.status.name}")
+        if not is_status_file(self.status):
+            raise BadInput(
+                f"{self.path} is not a run folder: hpcal has no {self.status.name} there"
+            )
         return self
 
     def check_usable(self) -> None:
         """Refuse a place that holds something else, since starting a run tidies it."""
-        if self.status.is_file() or not self.path.exists():
+        if is_status_file(self.status) or not self.path.exists():
             return
         if self.path.is_file() or any(path.suffix != UNFINISHED for path in self.path.iterdir()):
             raise BadInput(f"{self.path} exists and is not a run folder; choose another with --out")
@@ -60,8 +63,8 @@ class RunFolder:
                 shutil.rmtree(folder)
 
     def clear(self) -> None:
-        self.record.unlink(missing_ok=True)
-        self.checkpoint.unlink(missing_ok=True)
+        for path in self.record, self.checkpoint:
+            path.unlink(missing_ok=True)
         shutil.rmtree(self.batches, ignore_errors=True)
 
     def gather_batch(self, index: int, theta: Floats, parts: Sequence[Part]) -> None:

@@ -20,6 +20,17 @@ class Labels:
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by variable
 
 
+def is_replaceable(path: Path) -> bool:
+    """Only an earlier result of this kind is: the name may be a slip for an input's."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return True
+    try:
+        with netCDF4.Dataset(path) as file:
+            return getattr(file, "source", "").startswith("hpcal") and "output" in file.variables
+    except OSError:
+        return False
+
+
 def write_simulations(
     path: Path, folder: Path, parts: Sequence[Part], theta: Mapping[str, Floats], labels: Labels
 ) -> list[str]:

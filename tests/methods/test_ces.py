@@ -221,3 +221,38 @@ def test_eki_works_with_fewer_members_than_parameters(tmp_path):
     result = calibrated(cubic_job(name="eki", ensemble=3), tmp_path)
     best = [row["best_fit"] for row in result.parameters.values()]
     assert np.linalg.norm(CUBIC @ best - CUBIC_VALUES) < np.linalg.norm(CUBIC_VALUES)
+
+
+def test_eki_doubts_itself_where_the_model_has_no_slope(tmp_path):
+    observations = {"values": [1.0], "noise_sd": 0.1}
+    job = python_job("square", {"x": STANDARD_NORMAL}, observations, name="eki", ensemble=100)
+    assert calibrated(job, tmp_path).verdict == "unreliable"
+
+
+def test_a_nonlinear_model_with_a_handful_of_runs_is_unreliable(tmp_path):
+    observations = {"values": [1.0], "noise_sd": 0.001}
+    job = python_job("square", {"x": STANDARD_NORMAL}, observations, ensemble=3, iterations=3)
+    assert calibrated(job, tmp_path).verdict != "ok"
+
+
+def test_an_output_without_any_error_pins_the_posterior(tmp_path):
+    observations = {"truth": dict.fromkeys("abcd", 0.5), "noise_sd": [0.1, 0.1, 0, 0.1, 0.1]}
+    result = calibrated(python_job("cubic", CUBIC_PRIORS, observations), tmp_path)
+    assert result.verdict == "ok"
+    assert result.draws["d"] == pytest.approx(0.5, abs=1e-4)
+
+
+def test_a_parameter_that_sets_the_models_noise_is_inferred(tmp_path):
+    values = 1 + 2 * np.random.default_rng(0).standard_normal(20)
+    priors = {
+        "level": STANDARD_NORMAL | {"sd": 30},
+        "spread": {"prior": "loguniform", "lower": 0.01, "upper": 10},
+    }
+    job = python_job("scattered", priors, {"values": values}, ensemble=100, iterations=10)
+    result = calibrated(job, tmp_path)
+    # Under these priors the level is a Student-t, and the variance a scaled inverse χ².
+    sd, level, spread = values.std(ddof=1), *result.parameters.values()
+    assert result.verdict == "ok"
+    assert level["mean"] == pytest.approx(values.mean(), abs=0.6 * sd / 20**0.5)
+    assert level["sd"] == pytest.approx(sd / 20**0.5 * (19 / 17) ** 0.5, rel=0.25)
+    assert spread["5%"] < sd < spread["95%"] < 1.7 * sd

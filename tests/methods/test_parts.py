@@ -94,6 +94,18 @@ def test_one_freak_run_does_not_excuse_a_misfit():
     assert sorted(output["name"] for output in fit.at_fault) == list("bcdefghij")
 
 
+def test_observations_that_only_freak_runs_excuse_are_doubted():
+    rng = np.random.default_rng(0)
+    held_out = rng.standard_normal((250, 10))
+    held_out[:5, :5] += 100 * np.eye(5)
+    values = np.r_[np.zeros(5), np.full(5, 4.0)]
+    observed = Observed(list("abcdefghij"), values, Covariance(np.zeros(10)), values)
+    errors = estimate_errors(held_out, held_out, observed.noise, 1)
+    fit = check_fit(observed, errors, -values[None], np.ones(1), rng)
+    assert (fit.failed, fit.is_doubtful) == (False, True)
+    assert "f" in {output["name"] for output in fit.at_fault}
+
+
 def test_the_sampler_weighs_separate_modes():
     def density(x):
         near, far = (stats.multivariate_normal([at, 0], 0.04).logpdf(x) for at in (-2, 2))

@@ -99,12 +99,12 @@ def test_a_changed_job_or_model_is_refused_by_name(finished, tmp_path):
 
 
 def test_a_folder_of_other_things_is_not_touched(tmp_path):
-    (tmp_path / "batches").mkdir()
+    (tmp_path / "status.json").write_text('{"state": "done"}')
     with pytest.raises(hpcal.BadInput, match="not a run folder"):
         hpcal.calibrate(small_job(), tmp_path)
     with pytest.raises(hpcal.BadInput, match="not a run folder"):
         hpcal.status(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["batches"]
+    assert [path.name for path in tmp_path.iterdir()] == ["status.json"]
 
 
 @pytest.mark.parametrize(
@@ -145,3 +145,58 @@ def test_exactly_the_members_that_no_part_holds_are_run_again(spans):
     held = {member for part in parts for member in range(part.start, part.stop)}
     missing = [member for members in missing_members(parts, 30) for member in members]
     assert missing == sorted(set(range(30)) - held)
+
+
+def own_model(folder, source):
+    folder.mkdir(exist_ok=True)
+    (folder / "model.py").write_text(source)
+    return small_job() | {"model": {"python": f"{folder}/model.py:run"}}
+
+
+def test_jobs_in_one_process_do_not_share_their_modules(tmp_path):
+    for factor in 1, 2:
+        folder = tmp_path / str(factor)
+        job = own_model(folder, "import physics\nrun = lambda theta, rng: physics.K * theta['x']")
+        (folder / "physics.py").write_text(f"K = {factor}")
+        mean = calibrated(job, folder).parameters["x"]["mean"]
+        assert mean == pytest.approx(0.5 / factor, abs=0.03)
+
+
+def test_a_model_may_change_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = own_model(tmp_path, "import os\nrun = lambda theta, rng: os.chdir('/') or theta['x']")
+    assert hpcal.calibrate(job, "run", progress=False).status.run == tmp_path / "run"
+
+
+def test_a_resume_gets_past_a_fault_that_has_gone(finished, tmp_path):
+    source = f"""
+import os
+calls = []
+def run(theta, rng):
+    calls.append(1)
+    if len(calls) > 11 and os.path.exists("{tmp_path}/fault"):
+        raise OSError("the disk is away")
+    return theta["x"]"""
+    job = own_model(tmp_path, source)
+    (tmp_path / "fault").touch()
+    with pytest.raises(hpcal.HpcalError, match=r"9 of the 10 runs of batch 2 .* disk is away"):
+        calibrated(job, tmp_path)
+    assert hpcal.status(tmp_path / "run").failed == 9
+    (tmp_path / "fault").unlink()
+    assert np.array_equal(draws_of(calibrated(job, tmp_path)), draws_of(finished))
+
+
+def test_a_worker_that_dies_is_reported(tmp_path):
+    job = own_model(tmp_path, "import os\nrun = lambda theta, rng: os._exit(3)")
+    with pytest.raises(hpcal.HpcalError, match="a worker died"):
+        hpcal.calibrate(job, tmp_path / "run", workers=1, progress=False)
+
+
+def test_a_posterior_is_never_replaced(finished, tmp_path):
+    shutil.copytree(finished.status.run, run := tmp_path / "run")
+    shutil.rmtree(run / "batches")
+    with pytest.raises(hpcal.BadInput, match=r"observations\.values was"):
+        calibrated(small_job(values=[0.7]), tmp_path)
+    with pytest.raises(hpcal.BadInput, match="simulate did not write it"):
+        hpcal.simulate(small_job(), run / "posterior.nc")
+    assert hpcal.summary(run).parameters == finished.parameters
