@@ -68,7 +68,8 @@ class Moves:
 
         first, second = self.sample[rng.integers(len(self.sample), size=(2, count))]
         usual = 1.7 / math.sqrt(dimensions) * self.reach * rng.lognormal(0, 0.5, count)
-        length = np.where(rng.random(count) < 0.25, 1.0, usual)
+        # A short stride is the sign of a density that is far from Gaussian, as with several modes.
+        length = np.where(rng.random(count) < 0.6 - 0.4 * self.stride, 1.0, usual)
         proposed = walkers.points + length[:, None] * (first - second)
         walkers, reached = walkers.step(density, proposed, 0.0, rng)
         stride = min(1.0, self.stride * math.exp(2 * (strode - 0.25)))

@@ -139,7 +139,7 @@ def test_a_curved_posterior_matches_quadrature(tmp_path):
 @pytest.mark.parametrize("root", [1.0, 2.0])
 def test_both_roots_of_a_square_are_found(tmp_path, root):
     observations = {"values": [root**2], "noise_sd": 0.05}
-    job = python_job("square", {"x": STANDARD_NORMAL}, observations, ensemble=100)
+    job = python_job("square", {"x": STANDARD_NORMAL}, observations, ensemble=100, iterations=10)
     x = draws_of(calibrated(job, tmp_path))[:, 0]
     assert np.mean(x > 0) == pytest.approx(0.5, abs=0.05)
     assert np.abs(x).std() == pytest.approx(0.05 / (2 * root), rel=0.08)
