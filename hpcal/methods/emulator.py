@@ -7,90 +7,26 @@ prediction is one matrix, S, times a number that grows away from the runs.
 
 from dataclasses import dataclass, replace
 
-import gpytorch
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
 from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud, fit_plane
+from hpcal.methods.process import JITTER, Limits, Process
 from hpcal.methods.scatter import EVEN, ScatterTrend, fit_scatter
-
-
-@dataclass(frozen=True)
-class Limits:
-    length_scale: tuple[float, float]  # in sds of the training inputs
-    signal_to_scatter: tuple[float, float]
-
 
 SUPPLE = Limits((0.5, 100.0), (1e-6, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
 RESOLVED_SCATTER = 2e-7  # the kernel can explain no more: all that is left is its own floor
-TREND_VARIANCE = 100.0  # as good as a flat prior on the trend
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
-TUNING_STEPS = 25
 SCATTER_REFITS = 2
-JITTER = 1e-9
-_ALL = slice(None)
 POINTS_AT_ONCE = 512  # bounds the memory of a prediction
-
-
-class Process(gpytorch.Module):
-    """Matérn-5/2, plus a linear trend, plus white scatter. Signal and scatter sum to 1."""
-
-    def __init__(self, dimensions: int, scatter: ScatterTrend) -> None:
-        super().__init__()
-        self.scatter_trend = scatter
-        logarithmic = gpytorch.constraints.Positive(torch.exp, torch.log)
-        matern = gpytorch.kernels.MaternKernel(
-            ard_num_dims=dimensions, lengthscale_constraint=logarithmic
-        )
-        self.signal = gpytorch.kernels.ScaleKernel(
-            matern, outputscale_constraint=gpytorch.constraints.Interval(0, 1)
-        )
-        self.double()
-
-    def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        with gpytorch.settings.lazily_evaluate_kernels(False):
-            return self.signal(a, b).to_dense() + TREND_VARIANCE * (1 + a @ b.T)
-
-    def scatter(self, x: torch.Tensor) -> torch.Tensor:
-        trend = torch.from_numpy(self.scatter_trend(x.numpy()))
-        return (1 - self.signal.outputscale) * trend + JITTER
-
-    def variance(self, x: torch.Tensor) -> torch.Tensor:
-        return self.signal.outputscale + TREND_VARIANCE * (1 + x.square().sum(1)) + self.scatter(x)
-
-    def cholesky(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.linalg.cholesky(self.forward(x, x) + torch.diag(self.scatter(x)))
-
-    def tune(
-        self, x: torch.Tensor, components: torch.Tensor, weights: torch.Tensor, limits: Limits
-    ) -> None:
-        """Maximise the marginal likelihood of the components, each at its best amplitude."""
-        raw = [self.signal.raw_outputscale, self.signal.base_kernel.raw_lengthscale]
-
-        def loss(values: Floats) -> tuple[float, Floats]:
-            torch.nn.utils.vector_to_parameters(torch.tensor(values), raw)
-            factor = self.cholesky(x)
-            squares = torch.linalg.solve_triangular(factor, components, upper=False).square().sum(0)
-            value = len(x) / 2 * weights @ squares.log() + factor.diagonal().log().sum()
-            gradient = torch.nn.utils.parameters_to_vector(torch.autograd.grad(value, raw))
-            return value.item(), gradient.numpy()
-
-        dimensions = x.shape[1]
-        first = np.r_[0.0, np.full(dimensions, np.log(2 * np.sqrt(dimensions)))]
-        bounds = np.log([limits.signal_to_scatter, *[limits.length_scale] * dimensions])
-        first = first.clip(*bounds.T)
-        options = {"maxfun": TUNING_STEPS + dimensions, "ftol": 1e-5, "gtol": 0.02}
-        best = minimize(loss, first, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x
-        torch.nn.utils.vector_to_parameters(torch.tensor(best), raw)
 
 
 @dataclass(frozen=True)
@@ -105,9 +41,10 @@ class Emulator:
     held_out_scale: Floats  # (n,): the variance of that prediction, in the kernel's units
 
     def errors(
-        self, outputs: Floats, noise: Covariance, rows: slice | Integers = _ALL
+        self, outputs: Floats, noise: Covariance, rows: Integers | None = None
     ) -> tuple[Errors, float]:
         """S from the held-out errors of some runs, and the variance at which it holds."""
+        rows = np.arange(len(self.inputs)) if rows is None else rows
         scales = self.held_out_scale[rows]
         usual = float(np.median(scales))
         held_out = self.held_out_errors[rows] * np.sqrt(usual / scales)[:, None]
