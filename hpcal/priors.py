@@ -119,6 +119,9 @@ class Prior:
         logarithm = theta.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
         return np.exp(logarithm, out=theta, where=self._logarithmic)
 
+    def medians(self) -> dict[str, float]:
+        return dict(zip(self.names, self.from_normal(np.zeros(len(self))).tolist(), strict=True))
+
     def scaled(self, theta: Floats) -> Floats:
         return np.log(theta, out=theta.copy(), where=self._logarithmic)
 

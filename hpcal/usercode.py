@@ -66,9 +66,8 @@ class UserFunction:
         module.__file__ = str(self.file)
         sys.modules[module.__name__] = module
         if str(self.file.parent) not in sys.path:
-            sys.path.insert(
-                0, str(self.file.parent)
-            )  # as for a script: it may import its neighbours
+            # As for a script: it may import its neighbours.
+            sys.path.insert(0, str(self.file.parent))
         try:
             exec(compile(self.file.read_bytes(), self.file, "exec"), vars(module))
         except (Exception, SystemExit) as error:

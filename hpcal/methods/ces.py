@@ -14,7 +14,6 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs, eki
 from hpcal.methods.diagnostics import effective_sample_size, r_hat
-from hpcal.methods.emulator import STIFF
 from hpcal.methods.sampler import highest_r_hat, populate, run_chains
 from hpcal.methods.surrogate import Surrogate
 
@@ -49,7 +48,7 @@ def _guide(problem: Problem, state: State, batches: Sequence[Runs]) -> tuple[Sur
     if not state.converged:
         # EKI follows one mode. An emulator that is good over the whole prior also knows the others.
         overview = _surrogate(problem, batches, DESIGN_RUNS, overview=True)
-        if overview.emulator.limits != STIFF and overview.errors.share.max() < GOOD_SHARE:
+        if not overview.emulator.is_stiff and overview.errors.share.max() < GOOD_SHARE:
             return overview, problem.prior.to_normal(batches[0].theta)
     return _surrogate(problem, batches, DESIGN_RUNS), state.ensemble
 
@@ -57,7 +56,6 @@ def _guide(problem: Problem, state: State, batches: Sequence[Runs]) -> tuple[Sur
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    problem = problem.with_noise_floor(batches[0])
     plan, after = problem.plan, state.iteration + 1
     if after == plan.iterations:
         return replace(state, iteration=after)
@@ -67,7 +65,7 @@ def update(
         if not stepped.converged:
             return stepped
     surrogate, near = _guide(problem, state, batches)
-    power = STIFF_DESIGN_POWER if surrogate.emulator.limits == STIFF else DESIGN_POWER
+    power = STIFF_DESIGN_POWER if surrogate.emulator.is_stiff else DESIGN_POWER
     widened = partial(surrogate.log_posterior, power=power)
     ensemble = populate(widened, near, plan.ensemble, rng)[: plan.ensemble]
     return replace(state, ensemble=ensemble, iteration=after, converged=True)
@@ -76,7 +74,7 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    surrogate = _surrogate(problem.with_noise_floor(batches[0]), batches, FINAL_RUNS)
+    surrogate = _surrogate(problem, batches, FINAL_RUNS)
     population = populate(surrogate.log_posterior, state.ensemble, 0, rng)
     points, log_density = run_chains(surrogate.log_posterior, population, problem.plan.draws, rng)
 
@@ -98,12 +96,12 @@ def conclude(
     ]
     return Conclusion(
         problem.prior.from_normal(points),
-        "misfit" if fit.failed else "unreliable" if doubts or fit.is_doubtful else "ok",
+        fit.verdict(doubts, otherwise="ok"),
         fit.warnings() + doubts + remarks,
         fit.diagnostics()
         | {
             "emulator_runs": len(surrogate.emulator.inputs),
-            "model_jumps": surrogate.emulator.limits == STIFF,
+            "model_jumps": surrogate.emulator.is_stiff,
         },
         {"r_hat": r_hats, "ess": effective_sample_size(points)},
         log_density,

@@ -88,7 +88,6 @@ def step(
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    problem = problem.with_noise_floor(batches[0])
     # Two iterations are kept back: one to allow for nonlinearity, one to see the result.
     return step(problem, state, batches[-1], problem.plan.iterations - state.iteration - 2, rng)
 
@@ -96,7 +95,6 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    problem = problem.with_noise_floor(batches[0])
     last, prior = batches[-1][usable(batches[-1], problem.observed)], problem.prior
     cloud, plane, errors = _linearise(problem, prior.to_normal(last.theta), last.summary)
     centre = state.ensemble.mean(axis=0, keepdims=True)
@@ -113,7 +111,7 @@ def conclude(
         remarks.append("The ensemble was still moving at the last iteration: allow more.")
     return Conclusion(
         prior.from_normal(state.ensemble)[None],
-        "misfit" if fit.failed else "unreliable" if doubts or fit.is_doubtful else "best_fit",
+        fit.verdict(doubts, otherwise="best_fit"),
         fit.warnings() + doubts + remarks,
         fit.diagnostics(),
         {"best_fit": prior.from_normal(centre)[0]},

@@ -40,6 +40,10 @@ class Emulator:
     held_out_errors: Floats  # (n, d): each run less its prediction from all the others
     held_out_scale: Floats  # (n,): the variance of that prediction, in the kernel's units
 
+    @property
+    def is_stiff(self) -> bool:
+        return self.limits == STIFF
+
     def errors(
         self, outputs: Floats, noise: Covariance, rows: Integers | None = None
     ) -> tuple[Errors, float]:
@@ -79,15 +83,16 @@ def train(x: Floats, outputs: Floats, noise: Covariance) -> Emulator:
     posterior. So such a model gets a stiff emulator, and its jumps go into S.
     """
     emulator = _fit(x, outputs, noise, SUPPLE, EVEN)
+    errors = _scatter_of_runs(emulator, outputs, noise)
     for _ in range(SCATTER_REFITS):
-        if (errors := _scatter_of_runs(emulator, outputs, noise)) is None:
-            return emulator
+        if errors is None:
+            break
         white = emulator.inputs.numpy()
         sizes = np.sum(errors**2, axis=1) * emulator.process.scatter_trend(white)
         if (trend := fit_scatter(white, sizes)) is EVEN:
             break
         emulator = _fit(x, outputs, noise, SUPPLE, trend)
-    errors = _scatter_of_runs(emulator, outputs, noise)
+        errors = _scatter_of_runs(emulator, outputs, noise)
     if errors is not None and _has_plateaus(emulator.inputs.numpy(), errors):
         return _fit(x, outputs, noise, STIFF, EVEN)
     return emulator

@@ -34,6 +34,12 @@ class Fit:
     def is_inflated(self) -> bool:
         return NOTABLE_INFLATION < self.error_inflation < np.inf
 
+    def verdict(self, doubts: list[str], otherwise: str) -> str:
+        """`doubts` are the method's own."""
+        if self.failed:
+            return "misfit"
+        return "unreliable" if doubts or self.is_doubtful else otherwise
+
     def diagnostics(self) -> dict[str, Any]:
         inflation = self.error_inflation if np.isfinite(self.error_inflation) else None
         return {

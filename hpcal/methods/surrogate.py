@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem, Runs
-from hpcal.methods.emulator import STIFF, Emulator, train
+from hpcal.methods.emulator import Emulator, train
 from hpcal.methods.failures import failing_region, usable
 from hpcal.methods.likelihood import Errors
 from hpcal.methods.linear import Cloud
@@ -41,7 +41,7 @@ class Surrogate:
         points = prior.to_normal(training.theta)
         fails = failing_region(prior.to_normal(runs.theta), runs.sound, Cloud.of(points))
         broad = Surrogate(problem, emulator, *emulator.errors(outputs, observed.noise), fails)
-        if emulator.limits == STIFF:
+        if emulator.is_stiff:
             return broad  # the few plateaus under the posterior would understate the jumps
         # The scatter's shape may vary with the parameters: what counts is that near the posterior.
         near = np.argsort(-broad.log_posterior(points))[: max(len(points) // 2, enough)]

@@ -41,22 +41,25 @@ class Loop:
             self.dispatcher.progress.stage(f"batch {index + 1}")
             batches.append(self._simulate(index, theta))
             index += 1
-            state = self._think(self.method.update, index, state, batches)
+            state = self._think(self.method.update, index, self._floored(batches), state, batches)
             self._save(index, state)
         self.dispatcher.progress.stage("concluding")
-        return self._think(self.method.conclude, index + 1, state, batches)
+        return self._think(self.method.conclude, index + 1, self._floored(batches), state, batches)
+
+    def _floored(self, batches: Sequence[Runs]) -> Problem:
+        return self.problem.with_noise_floor(batches[0])
 
     def _think(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
         # Rounding depends on the number of threads, so the job sets it and not the machine.
         with self.threads.limit(limits=self.settings.threads):
-            return function(self.problem, *arguments, generator(self.seed, Stage.METHOD, index))
+            return function(*arguments, generator(self.seed, Stage.METHOD, index))
 
     def _save(self, index: int, state: Any) -> None:
         hdf5.save(self.folder.checkpoint, {"next_batch": index, **vars(state)})
 
     def _restore(self) -> tuple[int, Any]:
         if not self.folder.checkpoint.exists():
-            self._save(0, self._think(self.method.start, 0))
+            self._save(0, self._think(self.method.start, 0, self.problem))
         stored = hdf5.load(self.folder.checkpoint)
         return stored.pop("next_batch"), self.method.State(**stored)
 

@@ -43,9 +43,8 @@ def make_observations(job: Job, target: Target, pool: Pool) -> Observed:
             raise BadInput(f"the model fails at observations.truth: {error}") from None
     observed = observe(target, job.seed, outputs[0] if outputs else None)
     if truth is None and target.needs_noisy_model:
-        medians = job.prior.from_normal(np.zeros(len(job.prior))).tolist()
         try:
-            outputs = run(dict(zip(job.prior.names, medians, strict=True)), 2)
+            outputs = run(job.prior.medians(), 2)
         except FailedRun:
             return observed  # it may fail only there; the first batch will tell
     if target.needs_noisy_model and np.array_equal(outputs[0], outputs[1]):

@@ -24,9 +24,7 @@ class StoredPosterior:
     warnings: list[str]
     diagnostics: dict[str, Any]
     draws: dict[str, Floats]  # each (chain, draw)
-    notes: dict[
-        str, dict[str, float]
-    ]  # by parameter: r_hat, ess, best_fit and truth, as they apply
+    notes: dict[str, dict[str, float]]  # by parameter: any of r_hat, ess, best_fit and truth
 
 
 def write_posterior(
