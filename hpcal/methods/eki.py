@@ -95,7 +95,8 @@ def update(
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    last, prior = batches[-1][usable(batches[-1], problem.observed)], problem.prior
+    last, prior = batches[-1], problem.prior
+    last = last[usable(last, problem.observed)]
     cloud, plane, errors = _linearise(problem, prior.to_normal(last.theta), last.summary)
     centre = state.ensemble.mean(axis=0, keepdims=True)
     residual = plane.level + cloud.whiten(centre) @ plane.slope
