@@ -78,20 +78,24 @@ class Conclusion:
 
 
 class Method(Protocol):
-    """A module of `hpcal.methods`. Its `State` is a dataclass of arrays and plain values."""
+    """A module of `hpcal.methods`. Its `State` is one that `hpcal.methods.state` can flatten."""
 
     State: Any
 
     def start(self, problem: Problem, rng: np.random.Generator) -> Any: ...
 
     def propose(self, problem: Problem, state: Any) -> Floats | None:
-        """The next batch, (n, p), which may be empty. None when there is nothing left to do."""
+        """The next batch, (n, p): empty while there is thinking to do, and None at the end."""
         ...
 
     def update(
         self, problem: Problem, state: Any, batches: Sequence[Runs], rng: np.random.Generator
     ) -> Any:
-        """The next state, from all the batches so far."""
+        """The next state, after a piece of work whose size is set by counts, never by the clock.
+
+        It is called after each batch, and again for as long as the proposal is empty. Empty batches
+        are not among `batches`. Calls that see the same batches share one continuing generator.
+        """
         ...
 
     def conclude(

@@ -1,7 +1,7 @@
 """The posterior with an emulator in the model's place, from the stored runs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,11 +9,53 @@ import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem, Runs
-from hpcal.methods.emulator import Emulator, train
+from hpcal.methods.emulator import Emulator
 from hpcal.methods.failures import failing_region, usable
 from hpcal.methods.likelihood import Errors
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit, check_fit
+from hpcal.methods.moves import Walkers
+from hpcal.methods.training import Examples
+
+MOST_CANDIDATES = 20_000  # runs in memory at once
+WORK_PER_STEP = 10**10  # multiply-adds
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The runs that an emulator learns from."""
+
+    examples: Examples
+    points: Floats  # where the prior is standard normal
+    fails: Callable[[Floats], Mask] | None
+
+    @staticmethod
+    def of(problem: Problem, batches: Sequence[Runs], most: int, overview: bool) -> "Selection":
+        """The later half of the runs, near the posterior, or a sample of them all."""
+        prior, observed, runs = problem.prior, problem.observed, _candidates(batches)
+        sound = runs[usable(runs, observed)]
+        if overview:
+            chosen = sound[:: math.ceil(len(sound) / most)]
+        else:
+            chosen = sound[-min(most, _half(problem, len(sound))) :]
+        points = prior.to_normal(chosen.theta)
+        return Selection(
+            Examples(prior.scaled(chosen.theta), chosen.summary - observed.values, observed.noise),
+            points,
+            failing_region(prior.to_normal(runs.theta), runs.sound, Cloud.of(points)),
+        )
+
+
+def _candidates(batches: Sequence[Runs]) -> Runs:
+    """The end of each batch, or all of it. Copies, so that the rest of the batch can be freed."""
+    each = math.ceil(MOST_CANDIDATES / len(batches))
+    return Runs.joined([batch[np.arange(len(batch))[-each:]] for batch in batches])
+
+
+def _half(problem: Problem, runs: int) -> int:
+    """Or more, if the trend and S need them."""
+    enough = 10 * (len(problem.prior) + 1) + 4 * min(len(problem.observed.values), 50)
+    return max(runs // 2, enough)
 
 
 @dataclass(frozen=True)
@@ -27,25 +69,14 @@ class Surrogate:
     fails: Callable[[Floats], Mask] | None
 
     @staticmethod
-    def from_runs(problem: Problem, runs: Runs, most: int, overview: bool = False) -> "Surrogate":
-        """Train on the later half of the runs, near the posterior, or on a sample of them all."""
-        prior, observed = problem.prior, problem.observed
-        sound = runs[usable(runs, observed)]
-        enough = 10 * (len(prior) + 1) + 4 * min(len(observed.values), 50)  # for the trend and S
-        if overview:
-            training = sound[:: math.ceil(len(sound) / most)]
-        else:
-            training = sound[-min(most, max(len(sound) // 2, enough)) :]
-        outputs = training.summary - observed.values
-        emulator = train(prior.scaled(training.theta), outputs, observed.noise)
-        points = prior.to_normal(training.theta)
-        fails = failing_region(prior.to_normal(runs.theta), runs.sound, Cloud.of(points))
-        broad = Surrogate(problem, emulator, *emulator.errors(outputs, observed.noise), fails)
-        if emulator.is_stiff:
+    def of(problem: Problem, runs: Selection, emulator: Emulator, is_stiff: bool) -> "Surrogate":
+        outputs, noise = runs.examples.outputs, problem.observed.noise
+        broad = Surrogate(problem, emulator, *emulator.errors(outputs, noise), runs.fails)
+        if is_stiff:
             return broad  # the few plateaus under the posterior would understate the jumps
         # The scatter's shape may vary with the parameters: what counts is that near the posterior.
-        near = np.argsort(-broad.log_posterior(points))[: max(len(points) // 2, enough)]
-        return Surrogate(problem, emulator, *emulator.errors(outputs, observed.noise, near), fails)
+        near = np.argsort(-broad.log_posterior(runs.points))[: _half(problem, len(runs.points))]
+        return Surrogate(problem, emulator, *emulator.errors(outputs, noise, near), runs.fails)
 
     @cached_property
     def _transformed(self) -> Emulator:
@@ -61,6 +92,10 @@ class Surrogate:
         likelihood = self.errors.log_likelihood(*self._predict(self._transformed, points))
         value = power * likelihood - np.sum(points**2, axis=1) / 2
         return value if self.fails is None else np.where(self.fails(points), -np.inf, value)
+
+    def sweeps_per_step(self, walkers: Walkers) -> int:
+        """A sweep takes the density twice."""
+        return max(1, WORK_PER_STEP // (2 * self._transformed.cost(len(walkers.points))))
 
     def check_fit(self, points: Floats, rng: np.random.Generator) -> Fit:
         residuals, scale = self._predict(self.emulator, points)

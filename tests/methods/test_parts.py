@@ -10,12 +10,34 @@ from scipy import signal, stats
 
 from hpcal.covariance import Covariance
 from hpcal.methods import Observed
+from hpcal.methods.chains import advance_chains, start_chains
 from hpcal.methods.diagnostics import effective_sample_size, r_hat
-from hpcal.methods.emulator import train
 from hpcal.methods.likelihood import estimate_errors
 from hpcal.methods.linear import Cloud, fit_plane
 from hpcal.methods.misfit import check_fit
-from hpcal.methods.sampler import populate, run_chains
+from hpcal.methods.tempering import population, start_tempering, temper
+from hpcal.methods.training import Examples, Training, train
+
+
+def trained(x, outputs, noise):
+    examples, training, emulator = Examples(x, outputs, noise), Training(), None
+    while emulator is None:
+        training, emulator = train(examples, training)
+    return emulator
+
+
+def populate(density, near, rng):
+    tempering = start_tempering(near, 0, rng)
+    while not tempering.is_finished:
+        tempering = temper(density, tempering, 7, rng)
+    return population(tempering, 0, rng)
+
+
+def run_chains(density, particles, draws, rng):
+    chains = start_chains(density, particles, draws, rng)
+    while not chains.is_finished:
+        chains = advance_chains(density, chains, draws, 7, rng)
+    return chains.segments[0].points, chains.segments[0].log_density
 
 
 def wavy(x):
@@ -25,7 +47,7 @@ def wavy(x):
 def test_the_emulator_learns_a_smooth_model_and_doubts_itself_far_away():
     rng = np.random.default_rng(0)
     x, new = rng.uniform(-1, 1, (120, 2)), rng.uniform(-0.9, 0.9, (200, 2))
-    emulator = train(x, wavy(x), Covariance(np.full(2, 1e-6)))
+    emulator = trained(x, wavy(x), Covariance(np.full(2, 1e-6)))
     mean, variance = emulator.predict(new)
     assert np.abs(mean - wavy(new)).max() < 0.01
     assert emulator.predict(np.array([[4.0, 4.0]]))[1] > 1000 * np.median(variance)
@@ -35,7 +57,7 @@ def test_held_out_errors_are_those_of_refitting_without_each_run():
     rng = np.random.default_rng(1)
     x = rng.standard_normal((40, 2))
     y = wavy(x) + 0.1 * rng.standard_normal((40, 2))
-    emulator, plane = train(x, y, Covariance(np.zeros(2))), fit_plane(Cloud.of(x).whiten(x), y)
+    emulator, plane = trained(x, y, Covariance(np.zeros(2))), fit_plane(Cloud.of(x).whiten(x), y)
     with torch.no_grad():
         factor = emulator.process.cholesky(emulator.inputs).numpy()
     kernel, design = factor @ factor.T, np.c_[np.ones(40), x]
@@ -112,8 +134,8 @@ def test_the_sampler_weighs_separate_modes():
         return np.logaddexp(np.log(0.7) + near, np.log(0.3) + far)
 
     rng = np.random.default_rng(0)
-    population = populate(density, 2 * rng.standard_normal((50, 2)), 0, rng)
-    draws, log_density = run_chains(density, population, 4000, rng)
+    particles = populate(density, 2 * rng.standard_normal((50, 2)), rng)
+    draws, log_density = run_chains(density, particles, 4000, rng)
     assert np.mean(draws[..., 0] < 0) == pytest.approx(0.7, abs=0.04)
     assert log_density == pytest.approx(density(draws))
     assert r_hat(draws).max() <= 1.01
