@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from hpcal.results import status, summary
     from hpcal.runtime.calibration import calibrate
     from hpcal.runtime.simulation import simulate
+    from hpcal.submission.submit import submit
 
-__all__ = ["BadInput", "HpcalError", "calibrate", "simulate", "status", "summary"]
+__all__ = ["BadInput", "HpcalError", "calibrate", "simulate", "status", "submit", "summary"]
 
 # Imported on first use, so that each command and each worker loads only what it needs.
 _HOMES = {
     "calibrate": "hpcal.runtime.calibration",
     "simulate": "hpcal.runtime.simulation",
     "status": "hpcal.results",
+    "submit": "hpcal.submission.submit",
     "summary": "hpcal.results",
 }
 

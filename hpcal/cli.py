@@ -10,6 +10,7 @@ import click
 
 import hpcal
 from hpcal.errors import HpcalError
+from hpcal.submission.options import parse
 
 STOPPED_EARLY = 75
 
@@ -28,6 +29,17 @@ class Commands(click.Group):
                 "Stopped. A calibration resumes when the same command is run again.", err=True
             )
             sys.exit(STOPPED_EARLY)
+
+
+class SbatchCommand(click.Command):
+    """Sets sbatch's options aside in `ctx.obj`: click cannot tell their values from arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        known = {name for parameter in self.get_params(ctx) for name in parameter.opts}
+        options, others = parse(args, switches={"dry-run"})
+        ctx.obj = [str(option) for option in options if f"--{option.name}" not in known]
+        ours = [str(option) for option in options if f"--{option.name}" in known]
+        return super().parse_args(ctx, [*ours, "--", *others])
 
 
 def _show(result: Any, as_json: bool, formatter: str) -> None:
@@ -55,6 +67,10 @@ workers_option = click.option(
     type=click.IntRange(min=1),
     help="Start this many local workers, without a launcher.",
 )
+job_argument = click.argument("job", type=PATH, default="hpcal.toml")
+run_option = click.option(
+    "--out", type=PATH, metavar="RUN", help="The run folder [<job name>.run beside JOB]."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -65,12 +81,38 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("job", type=PATH, default="hpcal.toml")
-@click.option("--out", type=PATH, metavar="RUN", help="The run folder [<job name>.run beside JOB].")
+@job_argument
+@run_option
 @workers_option
 def calibrate(job: Path, out: Path | None, workers: int | None) -> None:
     """Run the job, or resume it. Works under srun and mpiexec."""
     _show(hpcal.calibrate(job, out, workers=workers), False, "summary_text")
+
+
+@main.command(cls=SbatchCommand)
+@job_argument
+@run_option
+@click.option("-N", "--nodes", metavar="N", help="The number of nodes.")
+@click.option("-n", "--ntasks", type=click.IntRange(min=1), help="The number of ranks.")
+@click.option("-t", "--time", metavar="LIMIT", help="Of one attempt: minutes, or H:MM:SS.")
+@click.option("--mpi", metavar="TYPE", help="srun's --mpi [that of the MPI library in use].")
+@click.option("--dry-run", is_flag=True, help="Print the script; write and submit nothing.")
+@click.pass_obj
+def submit(sbatch_options: list[str], /, job: Path, out: Path | None, **settings: Any) -> None:
+    """Queue the job with Slurm.
+
+    It requeues itself until the run is finished, unless you pass --no-requeue. Other options,
+    such as --partition or --mem, go on to sbatch.
+    """
+    submission = hpcal.submit(job, out, options=sbatch_options, **settings)
+    if submission.remarks:
+        click.echo(submission.remarks, err=True)
+    if settings["dry_run"]:
+        click.echo(submission.text, nl=False)
+    elif submission.job_id:
+        click.echo(f"Submitted batch job {submission.job_id}")
+        for label in "log", "script", "run":
+            click.echo(f"{label + ':':8}{click.format_filename(getattr(submission, label))}")
 
 
 @main.command()
