@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: run test test-install lint
+.PHONY: run test test-install test-slurm lint scripts
 
 run: $(VENV)/installed
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
@@ -14,6 +14,13 @@ test: $(VENV)/installed
 
 test-install: $(VENV)/installed
 	$(BIN)/pytest -m install
+
+# Each test has a cluster of its own, and mostly waits for it.
+test-slurm: $(VENV)/installed
+	$(BIN)/pytest -m slurm -n 3 tests/slurm
+
+scripts: $(VENV)/installed
+	$(BIN)/python -m hpcal.submission.examples slurm
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
