@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PARALLEL := .venv-parallel
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: run test test-install test-slurm lint scripts
+.PHONY: run test test-install test-slurm test-parallel lint scripts
 
 run: $(VENV)/installed
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
@@ -19,6 +20,9 @@ test-install: $(VENV)/installed
 test-slurm: $(VENV)/installed
 	$(BIN)/pytest -m slurm -n 3 tests/slurm
 
+test-parallel: $(VENV)/installed $(PARALLEL)/installed
+	$(BIN)/pytest -m parallel -n 2 tests/store/test_parallel.py
+
 scripts: $(VENV)/installed
 	$(BIN)/python -m hpcal.submission.examples slurm
 
@@ -30,4 +34,11 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mpi,dev]'
+	touch $@
+
+# With an MPI build of h5py, which PyPI does not have.
+$(PARALLEL)/installed: pyproject.toml constraints.txt
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(PARALLEL) --channel conda-forge \
+		python=3.11 pip 'h5py=*=mpi_mpich*' 'mpich<5' mpi4py
+	$(PARALLEL)/bin/pip install --quiet --constraint constraints.txt --editable .
 	touch $@

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hpcal.errors import BadInput, HpcalError
+from hpcal.errors import BadInput, HpcalError, Stopped
 
 if TYPE_CHECKING:
     from hpcal.results import status, summary
@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from hpcal.runtime.simulation import simulate
     from hpcal.submission.submit import submit
 
-__all__ = ["BadInput", "HpcalError", "calibrate", "simulate", "status", "submit", "summary"]
+__all__ = [
+    "BadInput",
+    "HpcalError",
+    "Stopped",
+    "calibrate",
+    "simulate",
+    "status",
+    "submit",
+    "summary",
+]
 
 # Imported on first use, so that each command and each worker loads only what it needs.
 _HOMES = {

@@ -9,26 +9,19 @@ from typing import Any
 import click
 
 import hpcal
-from hpcal.errors import HpcalError
+from hpcal import stop
+from hpcal.errors import Stopped
 from hpcal.submission.options import parse
-
-STOPPED_EARLY = 75
 
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (HpcalError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
-            sys.exit(getattr(error, "exit_status", 1))
-        except KeyboardInterrupt:
-            click.echo(
-                "Stopped. A calibration resumes when the same command is run again.", err=True
-            )
-            sys.exit(STOPPED_EARLY)
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
+            raise  # click's to report
+        except (Exception, Stopped) as error:
+            sys.exit(stop.announce(error))
 
 
 class SbatchCommand(click.Command):
@@ -84,6 +77,7 @@ def main() -> None:
 @job_argument
 @run_option
 @workers_option
+@stop.as_a_command()
 def calibrate(job: Path, out: Path | None, workers: int | None) -> None:
     """Run the job, or resume it. Works under srun and mpiexec."""
     _show(hpcal.calibrate(job, out, workers=workers), False, "summary_text")
@@ -129,6 +123,7 @@ def submit(sbatch_options: list[str], /, job: Path, out: Path | None, **settings
 @click.option("--draws", type=int, help="Run this many draws from the prior.")
 @click.option("--fields", is_flag=True, help="Also write the model's fields.")
 @workers_option
+@stop.as_a_command()
 def simulate(job: Path, out: Path, **options: Any) -> None:
     """Run the model alone."""
     hpcal.simulate(job, out, **options)

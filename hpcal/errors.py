@@ -16,8 +16,29 @@ class BadInput(HpcalError):
     exit_status = 2
 
 
+class Damaged(HpcalError):
+    """A stored file is missing, or is not as it was written."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work early. What was finished is stored."""
+
+    exit_status = 75
+
+    def __str__(self) -> str:
+        return "Stopped. Finished runs are stored, and the same command resumes."
+
+
 class FailedRun(Exception):
     """One model run gave no result. The others go on."""
+
+
+def ending(error: BaseException) -> tuple[str, int]:
+    """The last message of a command that `error` ends, and its exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return str(Stopped()), Stopped.exit_status
+    kind = "" if isinstance(error, HpcalError | OSError) else f"{type(error).__name__}: "
+    return f"Error: {kind}{error}", getattr(error, "exit_status", 1)
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

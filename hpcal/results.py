@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
-from hpcal.store.ownership import read_status
-from hpcal.store.posterior import StoredPosterior, read_posterior
-from hpcal.store.run_folder import RunFolder
+from hpcal.errors import Damaged, HpcalError
+from hpcal.store.claims import read_claim
+from hpcal.store.inventory import RunFolder
+from hpcal.store.seals import glance
 
 
 @dataclass(frozen=True)
 class Status:
     run: Path
     state: str  # "running", "interrupted", "failed" or "finished"
-    method: str
+    method: str | None  # None until the observations are made
     simulations: int  # stored, the failed ones among them
     planned: int
     failed: int
+    steps: int  # of training and sampling, stored since the last batch
     verdict: str | None  # None until the run has finished
     warnings: list[str]
     error: str | None  # why the state is "failed"
@@ -46,37 +47,40 @@ class Summary:
         return {"verdict": self.verdict} | self.status.to_dict() | table
 
 
-def _status(folder: RunFolder, posterior: StoredPosterior | None) -> Status:
-    stored, tally = read_status(folder.status), folder.tally()
-    warnings = list(posterior.warnings) if posterior else []
-    if tally.failed:
-        reason = f" The first: {tally.first_failure}" if tally.first_failure else ""
-        warnings.append(f"{tally.failed} of {tally.simulations} runs failed.{reason}")
-    # The posterior's file is the one proof of an end, whenever the process was killed.
-    unfinished = "interrupted" if stored["state"] == "finished" else stored["state"]
-    return Status(
-        folder.path,
-        "finished" if posterior else unfinished,
-        stored["method"],
-        tally.simulations,
-        stored["planned"],
-        tally.failed,
-        posterior.verdict if posterior else None,
-        warnings,
-        stored["error"],
-    )
-
-
 def status(run: str | os.PathLike[str]) -> Status:
     """The progress of a run, which may be live."""
     folder = RunFolder(run).require()
-    has_ended = folder.posterior.exists()
-    return _status(
-        folder, read_posterior(folder.posterior, with_draws=False) if has_ended else None
+    claim, findings, damage = read_claim(folder.path), {}, []
+    if folder.posterior.exists():
+        try:
+            findings = glance(folder.posterior)
+        except Damaged as error:
+            damage.append(str(error))
+    tally, plan = folder.tally(), folder.plan()
+    warnings = findings.get("warnings", [])
+    if tally.failed:
+        reason = f" The first: {tally.first_failure}" if tally.first_failure else ""
+        warnings.append(f"{tally.failed} of {tally.simulations} runs failed.{reason}")
+    if damage := damage + tally.damage:
+        others = f", and {len(damage) - 1} more" if len(damage) > 1 else ""
+        warnings.append(f"{damage[0]}{others}. Calibrate again, and what is lost is redone.")
+    # The posterior's file is the one proof of an end, whenever the process was killed.
+    unfinished = "interrupted" if claim["state"] == "finished" else claim["state"]
+    return Status(
+        folder.path,
+        "finished" if findings else unfinished,
+        plan.get("method"),
+        tally.simulations,
+        plan.get("planned", 0),
+        tally.failed,
+        folder.steps(),
+        findings.get("verdict"),
+        warnings,
+        claim["error"],
     )
 
 
-def _row(draws: Floats, notes: dict[str, float], verdict: str) -> dict[str, float]:
+def _row(draws: Floats, notes: dict[str, float], verdict: str | None) -> dict[str, float]:
     if "best_fit" in notes:
         return notes
     if verdict == "misfit":
@@ -88,16 +92,20 @@ def _row(draws: Floats, notes: dict[str, float], verdict: str) -> dict[str, floa
 
 def summary(run: str | os.PathLike[str]) -> Summary:
     """The posterior of a finished run: its table, its diagnostics and its draws."""
-    folder = RunFolder(run).require()
+    from hpcal.store.posterior import read_posterior  # `status` is quicker without HDF5
+
+    progress, folder = status(run), RunFolder(run)
     if not folder.posterior.exists():
-        progress = _status(folder, None)
         raise HpcalError(
             f"{folder.path} has no posterior yet: its state is {progress.state}, after "
             f"{progress.simulations} of {progress.planned} simulations"
         )
-    posterior = read_posterior(folder.posterior)
+    try:
+        posterior = read_posterior(folder.posterior)
+    except Damaged as error:
+        raise Damaged(f"{error}: calibrate again, and it is made from the stored runs") from None
     table = {
-        name: _row(draws, posterior.notes[name], posterior.verdict)
+        name: _row(draws, posterior.notes[name], progress.verdict)
         for name, draws in posterior.draws.items()
     }
-    return Summary(_status(folder, posterior), table, posterior.diagnostics, posterior.draws)
+    return Summary(progress, table, posterior.diagnostics, posterior.draws)

@@ -43,6 +43,8 @@ def _verdict(status: Status) -> list[str]:
 
 
 def _progress(status: Status) -> str:
+    if status.method is None:
+        return f"{status.run}: {status.state}; no batch has begun"
     return (
         f"{status.run}: {status.state}; {status.method}, {status.simulations} of "
         f"{status.planned} simulations, {status.failed} failed"

@@ -1,12 +1,13 @@
 """A function in one of the user's files."""
 
+import ast
 import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
@@ -23,45 +24,47 @@ def forgetting_user_modules() -> Iterator[None]:
     try:
         yield
     finally:
+        _loaded.clear()
         folders = [folder for folder in sys.path if folder not in path]
+        theirs = {name for name in set(sys.modules) - known if _lies_in(folders, name)}
         sys.path[:] = path
-        for name in set(sys.modules) - known:
-            package, file = name.partition(".")[0], getattr(sys.modules[name], "__file__", None)
-            homes = tuple(str(Path(folder, package)) for folder in folders)
-            if package not in known and str(file).startswith(homes):
-                del sys.modules[name]
+        for name in [name for name in sys.modules if name.partition(".")[0] in theirs]:
+            del sys.modules[name]
+
+
+def _lies_in(folders: list[str], name: str) -> bool:
+    """Whether that module or package is directly in one of the folders."""
+    if "." in name or not (spec := getattr(sys.modules[name], "__spec__", None)):
+        return False
+    places = spec.submodule_search_locations or [str(spec.origin)]
+    return any(str(Path(place).parent) in folders for place in places)
 
 
 @dataclass(frozen=True)
 class UserFunction:
     file: Path
     name: str
-
-    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
-        return UserFunction, (self.file, self.name)  # each process loads the file for itself
+    source: bytes = field(repr=False)  # read once, so that an edit cannot change a live run
 
     def __call__(self, *arguments: Any) -> Floats:
         """The function's result as a vector."""
-        function = self._function
+        function = _loaded.get(self) or self.load()
         try:
             result = function(*arguments)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise FailedRun(self._describe(error)) from None
         try:
-            if result is None or np.iscomplexobj(result):
-                raise TypeError
-            values: Floats = np.atleast_1d(
-                np.ma.filled(np.ma.array(result, float, copy=True), np.nan)
-            )
-        except (TypeError, ValueError):
+            values = _real_numbers(result)
+        except (TypeError, ValueError, OverflowError):
             kind = getattr(result, "dtype", type(result).__name__)
             raise FailedRun(f"{self.name} returned {kind}, not real numbers") from None
         if values.ndim > 1 or not values.size:
             raise FailedRun(f"{self.name} returned shape {values.shape}, not a 1-D array of values")
-        return np.asarray(values)
+        return values
 
-    @cached_property
-    def _function(self) -> Callable[..., Any]:
+    def load(self) -> Callable[..., Any]:
         module = types.ModuleType(f"hpcal_user_{self.file.stem}")
         module.__file__ = str(self.file)
         sys.modules[module.__name__] = module
@@ -69,17 +72,53 @@ class UserFunction:
             # As for a script: it may import its neighbours.
             sys.path.insert(0, str(self.file.parent))
         try:
-            exec(compile(self.file.read_bytes(), self.file, "exec"), vars(module))
+            exec(compile(self.source, self.file, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             raise BadInput(f"cannot load {self.file}: {self._describe(error)}") from None
         functions = {name: value for name, value in vars(module).items() if callable(value)}
         if self.name not in functions:
             hint = f"; {suggestion(self.name, functions)}" if functions else ""
             raise BadInput(f"{self.file} has no function {self.name!r}{hint}")
+        _loaded[self] = functions[self.name]
         return functions[self.name]
 
+    def neighbours(self) -> list[Path]:
+        """The modules and packages beside the file that it imports, directly or through others."""
+        folder, found, sources = self.file.parent, {self.file}, [self.source]
+        while sources:
+            for name in _imported_names(sources.pop()):
+                paths = {folder / f"{name}{suffix}" for suffix in all_suffixes()}
+                if (folder / name).is_dir():
+                    paths |= {*(folder / name).rglob("*.py"), *(folder / name).rglob("*.so")}
+                for path in filter(Path.is_file, paths - found):
+                    found.add(path)
+                    sources += [path.read_bytes()] if path.suffix == ".py" else []
+        return sorted(found - {self.file})
+
     def _describe(self, error: BaseException) -> str:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(self.file)]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(self.file)]
         place = f" ({self.file.name}, line {lines[-1]})" if lines else ""
         return f"{type(error).__name__}: {error}{place}"
+
+
+_loaded: dict[UserFunction, Callable[..., Any]] = {}
+
+
+def _real_numbers(result: Any) -> Floats:
+    values = np.array(result, ndmin=1, subok=True)
+    if result is None or values.dtype.kind == "c":
+        raise TypeError
+    values = values.astype(float, copy=False)
+    return values if type(values) is np.ndarray else np.asarray(np.ma.filled(values, np.nan))
+
+
+def _imported_names(source: bytes) -> set[str]:
+    names: list[str] = []
+    with suppress(SyntaxError, ValueError):  # loading the file reports it
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names} - {"hpcal"}

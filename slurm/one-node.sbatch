@@ -21,8 +21,9 @@ trap : TERM
 calibrate() {
     # Some versions of srun do not inherit --cpus-per-task.
     [[ -n $SLURM_CPUS_PER_TASK ]] && export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
-    # Without -K, one dead rank leaves the others waiting until the time limit.
-    srun -K --mpi="$mpi" "${hpcal[@]}" calibrate "$@" &
+    # Without -K, one dead rank leaves the others waiting until the time limit. --wait does the
+    # same for a rank that the model ends with status 0.
+    srun -K --wait=60 --mpi="$mpi" "${hpcal[@]}" calibrate "$@" &
     local step=$!
     while kill -0 "$step" 2>/dev/null; do
         # Under a short limit the warning comes at once, so it is held back for a while.

@@ -21,8 +21,9 @@ trap : TERM
 calibrate() {
     # Some versions of srun do not inherit --cpus-per-task.
     [[ -n $SLURM_CPUS_PER_TASK ]] && export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
-    # Without -K, one dead rank leaves the others waiting until the time limit.
-    srun -K --mpi="$mpi" "${hpcal[@]}" calibrate "$@" &
+    # Without -K, one dead rank leaves the others waiting until the time limit. --wait does the
+    # same for a rank that the model ends with status 0.
+    srun -K --wait=60 --mpi="$mpi" "${hpcal[@]}" calibrate "$@" &
     local step=$!
     while kill -0 "$step" 2>/dev/null; do
         # Under a short limit the warning comes at once, so it is held back for a while.
@@ -38,7 +39,7 @@ calibrate() {
     return $((stopped && status > 128 ? 75 : status))
 }
 
-most_idle=3 # attempts in a row that store no simulation
+most_idle=3 # attempts in a row that store no work
 
 job=hpcal.toml run=
 while (($#)); do
@@ -57,8 +58,9 @@ run=${run:-${job%"$name"}${name%.*}.run}
 field() {
     "${hpcal[@]}" status --json -- "$run" 2>/dev/null | sed -nE "s/^  \"$1\": \"?(\w+).*/\1/p"
 }
+work() { echo "$(($(field simulations) + 0)) simulations and $(($(field steps) + 0)) steps"; }
 
-before=$(field simulations)
+before=$(work)
 calibrate "$job" --out "$run"
 status=$?
 
@@ -71,16 +73,16 @@ rm -f -- "$idle_file"
 ((stopped && status == 75)) || exit "$status"
 [[ $(field state) =~ finished|failed ]] && exit "$status"
 
-after=$(field simulations)
-idle=$((${after:-0} > ${before:-0} ? 0 : idle + 1))
+after=$(work)
+[[ $after == "$before" ]] && idle=$((idle + 1)) || idle=0
 if ((idle >= most_idle)); then
-    echo "Error: $idle attempts in a row stored no simulation. Submit again with more time." >&2
+    echo "Error: $idle attempts in a row stored no work. Submit again with more time." >&2
     exit "$status"
 fi
 
 # scontrol would also revive a job that was cancelled meanwhile.
 [[ -n $(squeue --noheader --states=RUNNING --jobs="$SLURM_JOB_ID") ]] || exit "$status"
 ((idle == 0)) || echo "$idle" >"$idle_file" || exit "$status"
-echo "Out of time after ${after:-0} simulations: requeueing job $SLURM_JOB_ID." >&2
+echo "Out of time after $after: requeueing job $SLURM_JOB_ID." >&2
 scontrol requeue "$SLURM_JOB_ID"
 exit "$status"

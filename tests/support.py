@@ -63,14 +63,16 @@ def draws_of(summary):
     return np.stack([draws.ravel() for draws in summary.draws.values()], axis=1)
 
 
-def command(*arguments, ranks=None):
-    launcher = [BIN / "mpiexec", "-n", ranks] if ranks else []
-    return [str(word) for word in (*launcher, BIN / "hpcal", *arguments)]
+def command(*arguments, ranks=None, python=None, programs=BIN):
+    """`python` is code that runs in hpcal's place."""
+    launcher = [programs / "mpiexec", "-n", ranks] if ranks else []
+    program = [programs / "python", "-c", python] if python else [programs / "hpcal"]
+    return [str(word) for word in (*launcher, *program, *arguments)]
 
 
-def run_command(*arguments, ranks=None, status=0, env=None, cwd=None):
+def run_command(*arguments, status=0, env=None, cwd=None, **launch):
     result = subprocess.run(
-        command(*arguments, ranks=ranks),
+        command(*arguments, **launch),
         capture_output=True,
         text=True,
         timeout=240,

@@ -173,7 +173,7 @@ def test_a_name_reaches_srun_unchanged(work, program, name):
     text = hpcal.submit(job, options=["--comment", name], dry_run=True).text
     assert run_script(text) == 0
     assert os.fsdecode((work / "words").read_bytes()).split("\0") == [
-        *("-K", "--mpi=pmi2", sys.executable, "-P", "-m", "hpcal", "calibrate"),
+        *("-K", "--wait=60", "--mpi=pmi2", sys.executable, "-P", "-m", "hpcal", "calibrate"),
         *(str(job), "--out", str(job.with_suffix(".run")), ""),
     ]
     assert "--hold" not in directives(text)

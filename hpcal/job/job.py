@@ -72,7 +72,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")
         elif value is not None:
-            flat[prefix + key] = value
+            flat[prefix + key if key else prefix[:-1]] = value
     return flat
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_serializer, field_validator, model_validator
 
@@ -15,16 +15,37 @@ from hpcal.models.python import PythonModel
 from hpcal.store.files import checksum
 
 MOST_YEARS = 100_000
+MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
+LONGEST_TIMEOUT = 2_000_000  # seconds, or 23 days
 
 
-class CzSettings(Section):
+class _AnyModel(Section):
+    # A module whose compiled code one worker makes for all: it has `export` and `adopt`.
+    kernel: ClassVar[str | None] = None
+
+    fixed: dict[str, float] = Field(default_factory=dict)
+    timeout: Annotated[float, Field(gt=0, le=LONGEST_TIMEOUT)] | None = None
+    fields: bool = False
+
+    @model_validator(mode="after")
+    def _check_fields(self) -> Self:
+        self.check_fields(self.fields)
+        return self
+
+    def check_fields(self, wanted: bool) -> None:
+        if wanted and not (isinstance(self, CzSettings) and self.steps <= MOST_FIELD_STEPS):
+            raise ValueError(f"fields are for cz runs of up to {MOST_FIELD_STEPS} steps")
+
+
+class CzSettings(_AnyModel):
+    kernel = "hpcal.models.cz.kernel"
+
     builtin: Literal["cz"]
     years: Annotated[float, Field(ge=1 / grid.STEPS_PER_YEAR, le=MOST_YEARS)] | None = None
     spin_up: int = Field(20, ge=1, le=MOST_YEARS)
     season: Literal[SEASONS] = "cycle"  # type: ignore[valid-type]
     precision: Literal["float64", "float32"] = "float64"
     climatology: ExistingPath = mean_state.SHIPPED
-    fixed: dict[str, float] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -70,14 +91,14 @@ class CzSettings(Section):
         return CzModel(self.climatology, self.season, self.precision, self.steps)
 
 
-class PythonSettings(Section):
+class PythonSettings(_AnyModel):
     python: Function
-    fixed: dict[str, float] = Field(default_factory=dict)
 
     def check_names(self, names: Iterable[str], where: str) -> None:
         """The user's function takes any."""
 
     def build(self) -> Model:
+        self.python.load()  # which is no part of a run's time
         return PythonModel(self.python)
 
 

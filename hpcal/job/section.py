@@ -56,7 +56,13 @@ def _function(reference: Any, info: ValidationInfo) -> UserFunction:
     file, _, name = str(reference).rpartition(":")
     if not file or not name.isidentifier():
         raise ValueError(f'should look like "file.py:function", and is {reference!r}')
-    return UserFunction(_existing_file(file, info), name)
+    path = _existing_file(file, info)
+    return UserFunction(path, name, path.read_bytes())
+
+
+def _by_contents(function: UserFunction) -> dict[str, Any]:
+    imports = {str(p.relative_to(function.file.parent)): checksum(p) for p in function.neighbours()}
+    return {"": f"{checksum(function.source)}:{function.name}", "imports": imports}
 
 
 # A stored job names its files by their contents: they may move, but not change.
@@ -67,5 +73,5 @@ ExistingFile = Annotated[
 Function = Annotated[
     UserFunction,
     PlainValidator(_function),
-    PlainSerializer(lambda function: f"{checksum(function.file)}:{function.name}"),
+    PlainSerializer(_by_contents),
 ]

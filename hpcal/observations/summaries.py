@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -21,14 +22,21 @@ class WindowMeans:
     window: int
 
     def __call__(self, values: Floats) -> Floats:
-        starts = np.arange(0, values.shape[-1], self.window)
-        return np.add.reduceat(values, starts, -1) / np.diff(starts, append=values.shape[-1])
+        if self.window == 1:
+            return values
+        starts, sizes = _windows(values.shape[-1], self.window)
+        return np.add.reduceat(values, starts, -1) / sizes
 
     def noise(self, noise: Covariance) -> Covariance:
         if not noise.is_diagonal:
             return Covariance(self(self(noise.values).T))
-        left = len(noise.values) - np.arange(0, len(noise.values), self.window)
-        return Covariance(self(noise.values) / np.minimum(left, self.window))
+        return Covariance(self(noise.values) / _windows(len(noise.values), self.window)[1])
+
+
+@cache
+def _windows(length: int, window: int) -> tuple[Integers, Integers]:
+    starts = np.arange(0, length, window)
+    return starts, np.diff(starts, append=length)
 
 
 @dataclass(frozen=True)

@@ -3,22 +3,29 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import cast
 
-from hpcal.errors import BadInput
-from hpcal.job.job import Job, JobSource, load_job
-from hpcal.methods import Problem
+from hpcal import stop
+from hpcal.errors import BadInput, HpcalError
+from hpcal.job.job import JobSource, load_job
+from hpcal.methods import KalmanPlan, Method
 from hpcal.observations.target import define_target
 from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.loop import Loop
 from hpcal.runtime.pool import Pool, open_pool
-from hpcal.runtime.preparation import make_observations, record, recorded_observations
+from hpcal.runtime.preparation import make_observations
 from hpcal.runtime.progress import Progress
-from hpcal.runtime.worker import Simulator
-from hpcal.store.ownership import owning
+from hpcal.runtime.resuming import resumable
+from hpcal.runtime.simulator import Simulator
+from hpcal.store import upkeep
+from hpcal.store.claims import claiming
+from hpcal.store.inventory import RunFolder
 from hpcal.store.posterior import write_posterior
-from hpcal.store.run_folder import RunFolder
+from hpcal.store.record import Record, write_record
+from hpcal.store.seals import is_intact
 
 
 def calibrate(
@@ -36,53 +43,90 @@ def calibrate(
     with open_pool(workers) as pool:
         if pool is None:
             return None
-        loaded = load_job(job)
+        with stop.interruptible():
+            calibration = Calibration(job, out)
+        with Progress(shown=progress) as bar:
+            calibration.run(pool, bar)
+        return summary(calibration.folder.path)
+
+
+class Calibration:
+    """Making one checks the job, and that its folder can take it. That writes nothing."""
+
+    def __init__(self, source: JobSource, out: str | os.PathLike[str] | None) -> None:
+        self.job = job = load_job(source)
         if out is None:
-            if isinstance(job, Mapping):
+            if isinstance(source, Mapping):
                 raise BadInput("a job that is not a file needs `out`, the run folder")
-            out = Path(job).with_suffix(".run")
-        folder = RunFolder(out)
-        _run(loaded, folder, pool, progress)
-    return summary(folder.path)
+            out = Path(source).with_suffix(".run")
+        if not (job.parameters and job.observations and job.method):
+            tables = "parameters", "observations", "method"
+            missing = [f"[{key}]" for key in tables if not getattr(job, key)]
+            raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
+        self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
+        self.target = define_target(job.model, job.observations, job.summary)
+        self.stored = resumable(self.folder, self.identity, self.method)
 
+    def run(self, pool: Pool, progress: Progress) -> None:
+        is_same = self.stored and self.stored[0].job == self.identity
+        if is_same and upkeep.is_complete(self.folder, pool.map):
+            progress.say("this run has finished already")
+            return
+        with claiming(self.folder.path), pool.supervised():
+            # Another process may have worked here while this one waited for the folder.
+            self.stored = resumable(self.folder, self.identity, self.method)
+            progress.say(
+                f"{'resuming' if self.stored else 'starting'} {self.folder.path}; "
+                f"workers: {pool.size}"
+            )
+            simulator = Simulator(self.target.model, self.job.seed)
+            dispatcher = Dispatcher(pool, simulator, progress)
+            method = cast(Method, import_module(f"hpcal.methods.{self.method.name}"))
+            record = self._resume(*self.stored) if self.stored else self._begin(dispatcher)
+            self._finish(method, record, dispatcher)
 
-def _run(job: Job, folder: RunFolder, pool: Pool, shown: bool) -> None:
-    if not (job.parameters and job.observations and job.method):
-        missing = [
-            f"[{key}]" for key in ("parameters", "observations", "method") if not getattr(job, key)
-        ]
-        raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
-    target = define_target(job.model, job.observations, job.summary)
-    folder.check_usable()
-    observed = recorded_observations(folder, job)
-    is_new = observed is None
-    if observed is None:
-        observed = make_observations(job, target, pool)
-    elif folder.posterior.exists():
-        with Progress(0, shown=shown) as bar:
-            bar.say("this run has finished already")
-        return
+    def _begin(self, dispatcher: Dispatcher) -> Record:
+        try:
+            observed = make_observations(self.job, self.target, dispatcher)
+        except HpcalError:
+            upkeep.remove_if_unused(self.folder)
+            raise
+        upkeep.clear(self.folder)
+        record = Record(self.identity, observed, {0: self.method.plan(len(self.job.parameters))})
+        write_record(self.folder, record)
+        return record
 
-    problem = Problem(job.prior, observed, job.method.plan(len(job.parameters)))
-    comparison = replace(
-        target.comparison,
-        series_length=len(observed.series) or target.comparison.series_length,
-        summary_length=len(observed.values),
-    )
-    simulator = Simulator(target.model, problem.prior.names, job.seed, comparison)
-    with owning(folder.status, {"method": job.method.name, "planned": problem.plan.simulations}):
-        # Another process may have worked here while this one waited for the folder.
-        if is_new and recorded_observations(folder, job) is None:
-            folder.clear()
-            record(folder, job, observed)
-        folder.tidy()
-        folder.batches.mkdir(exist_ok=True)
-        tally = folder.tally()
-        with Progress(
-            problem.plan.simulations, tally.simulations, tally.failed, shown=shown
-        ) as bar:
-            bar.say(f"{'starting' if is_new else 'resuming'} {folder.path}; workers: {pool.size}")
-            dispatcher = Dispatcher(pool, simulator, bar, tally.simulations > tally.failed)
-            conclusion = Loop(job.method, problem, job.seed, folder, dispatcher).run()
-        truth = job.observations.truth or {}
-        write_posterior(folder.posterior, job.method.name, problem, conclusion, truth)
+    def _resume(self, record: Record, plan: KalmanPlan) -> Record:
+        is_longer = plan != record.plan
+        if is_longer:
+            first = upkeep.reopen(self.folder, record.plan.simulations)
+            earlier = {batch: old for batch, old in record.plans.items() if batch < first}
+            record = replace(record, job=self.identity, plans=earlier | {first: plan})
+        if is_longer or not all(map(is_intact, self.folder.records)):
+            write_record(self.folder, record)
+        return record
+
+    def _finish(self, method: Method, record: Record, dispatcher: Dispatcher) -> None:
+        folder, progress, observed = self.folder, dispatcher.progress, record.observed
+        comparison = replace(
+            self.target.comparison,
+            series_length=len(observed.series) or self.target.comparison.series_length,
+            summary_length=len(observed.values),
+        )
+        prior = self.job.prior
+        dispatcher.simulator = replace(
+            dispatcher.simulator, names=prior.names, comparison=comparison
+        )
+
+        def attempt() -> None:
+            for path in upkeep.mend(folder, dispatcher.pool.map):
+                progress.say(f"{path} is damaged: redoing it")
+            tally = folder.tally()
+            progress.count(record.plan.simulations, tally.simulations, tally.failed)
+            loop = Loop(method, prior, record, folder, dispatcher)
+            conclusion = loop.run()
+            if not folder.posterior.exists():
+                truth = self.target.settings.truth or {}
+                write_posterior(folder.posterior, record, conclusion, truth, len(loop.batches))
+
+        dispatcher.repairing(attempt)

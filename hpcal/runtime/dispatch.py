@@ -1,71 +1,107 @@
-"""Handing out a batch: each worker takes more members as soon as it is free."""
+"""Handing out runs: each worker takes more members as soon as it is free."""
 
 import math
 from collections import deque
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
 
+from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import BadInput
+from hpcal.errors import BadInput, Damaged
 from hpcal.runtime.pool import Pool
 from hpcal.runtime.progress import Progress
-from hpcal.runtime.worker import TASK_SECONDS, Report, Simulator, run_members
-from hpcal.store.parts import Part, list_parts, missing_members
+from hpcal.runtime.simulator import Simulator
+from hpcal.runtime.worker import TASK_SECONDS, Report, load_kernel, run_members, run_preliminary
+from hpcal.store.parts import Part, missing_members
 
 SHORTEST_TASK = 0.04  # seconds; in a shorter one, the message and the file would dominate
+LARGEST_TASK = 20_000  # members, whose results a worker holds as Python objects
 WRONG_LENGTHS_TO_REFUSE = 2
+MOST_REPAIRS = 5
 
 
-@dataclass
 class Dispatcher:
-    pool: Pool
-    simulator: Simulator
-    progress: Progress
-    has_succeeded: bool = False
-    _runs: int = 0
-    _seconds: float = 0.0
-    _wrong_lengths: int = 0
+    def __init__(self, pool: Pool, simulator: Simulator, progress: Progress) -> None:
+        self.pool, self.simulator, self.progress = pool, simulator, progress
+        self._runs, self._seconds, self._wrong_lengths = 0, 0.0, 0
+        self._supplied: set[str] = set()  # the workers that have the kernel
+        self._kernel: list[Future[bytes]] = []
+        if simulator.settings.kernel and pool.size > 1:
+            self._kernel = [pool.submit(load_kernel, simulator, not n) for n in range(pool.size)]
 
-    def run_batch(self, folder: Path, batch: int, theta: Floats) -> list[Part]:
-        """Run the members that `folder` does not hold yet."""
+    def _supply(self) -> Simulator:
+        """The simulator, with the compiled kernel for as long as a worker may lack it."""
+        if self._kernel and len(self._supplied) < self.pool.size:
+            return replace(self.simulator, kernel=self.pool.results(self._kernel[:1])[0])
+        return self.simulator
+
+    def run_apart(self, theta: Mapping[str, float], count: int) -> list[Floats]:
+        """The outputs of runs that belong to no batch."""
+        tasks = [self.pool.submit(run_preliminary, self._supply(), theta, n) for n in range(count)]
+        return self.pool.results(tasks)
+
+    def run_batch(
+        self, folder: Path, batch: int, theta: Floats, stored: Sequence[Part]
+    ) -> list[Part]:
+        """Run the members that are not `stored` in `folder` yet. Returns all the parts."""
         folder.mkdir(parents=True, exist_ok=True)
-        parts = list_parts(folder)
-        queue = deque(missing_members(parts, len(theta)))
+        parts, queue = list(stored), deque(missing_members(stored, len(theta)))
+        waiting = sum(map(len, queue))
         running: dict[Future[Report], range] = {}
+        finished: SimpleQueue[Future[Report]] = SimpleQueue()
         while queue or running:
             while queue and len(running) < self.pool.size:
-                members = self._take(queue)
+                members = _take(queue, self._task_size(waiting))
+                waiting -= len(members)
                 rows = theta[members.start : members.stop]
-                task = run_members, self.simulator, folder, batch, members.start, rows
-                running[self.pool.executor.submit(*task)] = members
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                members, report = running.pop(future), future.result()
-                parts.append(report.part)
-                if rest := members[len(report.part) :]:
-                    queue.appendleft(rest)
-                self._note(report)
+                task = run_members, self._supply(), folder, batch, members.start, rows
+                running[future := self.pool.submit(*task)] = members
+                future.add_done_callback(finished.put)
+            with stop.interruptible():
+                future = finished.get()
+            members, report = running.pop(future), future.result()
+            parts.append(report.part)
+            if rest := members[len(report.part) :]:
+                queue.appendleft(rest)
+                waiting += len(rest)
+            self._note(report)
         return parts
 
-    def _take(self, queue: deque[range]) -> range:
+    def _task_size(self, waiting: int) -> int:
         """Tasks shrink toward the end of a batch, so that the workers finish together."""
-        count = 1
-        if self._seconds:
-            rate = self._runs / self._seconds
-            share = sum(map(len, queue)) / (2 * self.pool.size - 1)
-            # Only measured speed earns a long task: the first runs may have been quick failures.
-            longest = min(rate * TASK_SECONDS, 10 * self._runs)
-            count = math.ceil(min(max(share, rate * SHORTEST_TASK), longest))
-        members = queue.popleft()
-        if rest := members[count:]:
-            queue.appendleft(rest)
-        return members[:count]
+        if not self._seconds:
+            return 1
+        rate = self._runs / self._seconds
+        share = waiting // (3 * self.pool.size - 2)
+        # Only measured speed earns a long task: the first runs may have been quick failures.
+        longest = min(rate * TASK_SECONDS, 10 * self._runs, LARGEST_TASK)
+        return math.ceil(min(max(share, rate * SHORTEST_TASK), longest))
 
     def _note(self, report: Report) -> None:
         self._runs += len(report.part)
         self._seconds += report.seconds
         self._wrong_lengths += len(report.wrong_lengths)
-        self.has_succeeded |= report.part.failed < len(report.part)
-        if not self.has_succeeded and self._wrong_lengths >= WRONG_LENGTHS_TO_REFUSE:
+        self._supplied.add(report.worker)
+        self.progress.advance(len(report.part), len(report.part.failures))
+        has_succeeded = self.progress.done > self.progress.failed
+        if not has_succeeded and self._wrong_lengths >= WRONG_LENGTHS_TO_REFUSE:
             raise BadInput(report.wrong_lengths[0])
-        self.progress.advance(len(report.part), report.part.failed)
+
+    def repairing(self, attempt: Callable[[], None]) -> None:
+        """Make the attempt again whenever it meets a damaged file. It redoes what is missing."""
+        for _ in range(MOST_REPAIRS):
+            try:
+                return attempt()
+            except Damaged as error:
+                self.progress.say(f"{error}: redoing it")
+        attempt()
+
+
+def _take(queue: deque[range], count: int) -> range:
+    members = queue.popleft()
+    if rest := members[count:]:
+        queue.appendleft(rest)
+    return members[:count]

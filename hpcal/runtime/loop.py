@@ -1,93 +1,165 @@
 """The one loop of every method: propose a batch, simulate it, store it, update."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, cast
+import itertools
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import HpcalError
-from hpcal.job.method import MethodSettings
-from hpcal.methods import Conclusion, Method, Problem, Runs
+from hpcal.methods import Conclusion, Method, Problem
+from hpcal.methods.state import flatten, restore
+from hpcal.priors import Prior
+from hpcal.runtime import ranks
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
-from hpcal.store.parts import Part, first_failure, forget_failures, list_parts
-from hpcal.store.run_folder import RunFolder
+from hpcal.store.batches import StoredBatches, holds, write_batch
+from hpcal.store.inventory import RunFolder
+from hpcal.store.parts import Part, failures_of, forget_failures, stored_parts
+from hpcal.store.record import Record
+from hpcal.store.seals import glance
+from hpcal.store.upkeep import set_aside
 
-MOST_FAILURES = 0.8  # of a batch
+MOST_FAILURES = 2 / 3  # of a batch
+SAVE_EVERY = 1.0  # seconds of thinking, at least
+THINKING_PER_SAVING = 20
 
 
-@dataclass
 class Loop:
-    settings: MethodSettings
-    problem: Problem
-    seed: int
-    folder: RunFolder
-    dispatcher: Dispatcher
+    """Checkpoint k holds the method's state after k batches, from which batch k is proposed."""
 
-    def __post_init__(self) -> None:
-        self.method = cast(Method, import_module(f"hpcal.methods.{self.settings.name}"))
-        self.threads = ThreadpoolController()
+    def __init__(
+        self,
+        method: Method,
+        prior: Prior,
+        record: Record,
+        folder: RunFolder,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.method, self.prior, self.record, self.folder = method, prior, record, folder
+        self.dispatcher, self.progress = dispatcher, dispatcher.progress
+        self.batches = StoredBatches(folder, dispatcher.pool.map)
+        self.observed, self.has_floor = record.observed, False
+        self.libraries = ThreadpoolController()
+        ranks.make_room_for(record.job["method.threads"])
 
     def run(self) -> Conclusion:
-        """Go on from the checkpoint, if there is one."""
-        index, state = self._restore()
-        batches = [self._read(done) for done in range(index)]
-        while (theta := self.method.propose(self.problem, state)) is not None:
-            self.dispatcher.progress.stage(f"batch {index + 1}")
-            batches.append(self._simulate(index, theta))
-            index += 1
-            state = self._think(self.method.update, index, self._floored(batches), state, batches)
-            self._save(index, state)
-        self.dispatcher.progress.stage("concluding")
-        return self._think(self.method.conclude, index + 1, self._floored(batches), state, batches)
+        """Make each batch and checkpoint that the folder lacks, in order."""
+        folder, state = self.folder, None
+        for index in itertools.count():
+            if folder.batch_file(index).exists() and folder.checkpoint_file(index + 1).exists():
+                state = None
+                continue
+            problem = self._problem(index)
+            state = state or self._restore(problem, index)
+            if (theta := self.method.propose(problem, state)) is None:
+                break
+            self.progress.stage(f"batch {index + 1}")
+            self._simulate(index, theta)
+            if folder.checkpoint_file(index + 1).exists():
+                state = None
+            else:
+                problem, rng = self._problem(index + 1), self._generator(index + 1)
+                if index + 1 == problem.plan.iterations:
+                    self.progress.stage("concluding")
+                state = self._think(problem, index + 1, state, rng)
+        with self._thinking():
+            return self.method.conclude(problem, state, self.batches, self._generator(index + 1))
 
-    def _floored(self, batches: Sequence[Runs]) -> Problem:
-        return self.problem.with_noise_floor(batches[0])
+    def _problem(self, batches: int) -> Problem:
+        """As the method sees it after that many batches."""
+        self.batches.count_stored = batches
+        problem = Problem(self.prior, self.record.observed, self.record.plan_for(batches))
+        if batches and not self.has_floor:
+            self.observed = problem.with_noise_floor(self.batches[0]).observed
+            self.has_floor = True
+        return Problem(self.prior, self.observed, problem.plan) if batches else problem
 
-    def _think(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
+    def _generator(self, index: int) -> np.random.Generator:
+        return generator(self.record.job["seed"], Stage.METHOD, index)
+
+    @contextmanager
+    def _thinking(self) -> Iterator[None]:
         # Rounding depends on the number of threads, so the job sets it and not the machine.
-        with self.threads.limit(limits=self.settings.threads):
-            return function(*arguments, generator(self.seed, Stage.METHOD, index))
+        threads, torch = self.record.job["method.threads"], sys.modules.get("torch")
+        before = torch and torch.get_num_threads()
+        with self.libraries.limit(limits=threads):
+            if torch:
+                torch.set_num_threads(threads)  # its MKL is out of the controller's sight
+            try:
+                with stop.interruptible():
+                    yield
+            finally:
+                if torch:
+                    torch.set_num_threads(before)
 
-    def _save(self, index: int, state: Any) -> None:
-        hdf5.save(self.folder.checkpoint, {"next_batch": index, **vars(state)})
+    def _is_thinking(self, problem: Problem, state: Any) -> bool:
+        theta = self.method.propose(problem, state)
+        return theta is not None and not len(theta)
 
-    def _restore(self) -> tuple[int, Any]:
-        if not self.folder.checkpoint.exists():
-            self._save(0, self._think(self.method.start, 0, self.problem))
-        stored = hdf5.load(self.folder.checkpoint)
-        return stored.pop("next_batch"), self.method.State(**stored)
+    def _think(self, problem: Problem, index: int, state: Any, rng: np.random.Generator) -> Any:
+        """Update until there is a batch to run, or an end. Long work is saved on the way."""
+        due, path = time.monotonic() + SAVE_EVERY, self.folder.checkpoint_file(index)
+        for steps in itertools.count(1 + (glance(path)["steps"] if path.exists() else 0)):
+            with self._thinking():
+                state = self.method.update(problem, state, self.batches, rng)
+            if not self._is_thinking(problem, state):
+                break
+            if (began := time.monotonic()) > due:
+                self._save(index, state, rng, steps)
+                now = time.monotonic()
+                due = now + max(SAVE_EVERY, THINKING_PER_SAVING * (now - began))
+        self._save(index, state, rng, steps)
+        return state
 
-    def _read(self, index: int) -> Runs:
-        theta, sound = self.folder.read_batch(index, "parameters", "sound")
-        if not len(theta):
-            return Runs(theta, np.empty((0, len(self.problem.observed.values))), sound.astype(bool))
-        return Runs(theta, self.folder.read_batch(index, "summary")[0], sound)
+    def _save(self, index: int, state: Any, rng: np.random.Generator, steps: int) -> None:
+        contents = flatten(state) | {"generator": rng.bit_generator.state}
+        hdf5.save(self.folder.checkpoint_file(index), contents, steps=steps)
 
-    def _simulate(self, index: int, theta: Floats) -> Runs:
-        if self.folder.batch_file(index).exists():
-            return self._read(index)
+    def _restore(self, problem: Problem, index: int) -> Any:
+        rng, path = self._generator(index), self.folder.checkpoint_file(index)
+        if index == 0 and not path.exists():
+            with self._thinking():
+                state = self.method.start(problem, rng)
+            self._save(0, state, rng, 0)
+        stored = hdf5.load(path)
+        rng.bit_generator.state = stored.pop("generator")
+        state = restore(self.method.State, stored)
+        return (
+            self._think(problem, index, state, rng) if self._is_thinking(problem, state) else state
+        )
+
+    def _simulate(self, index: int, theta: Floats) -> None:
+        if (path := self.folder.batch_file(index)).exists():
+            if holds(path, theta):
+                return
+            set_aside(path)  # its checkpoint was lost, and another processor rounds differently
         folder = self.folder.parts_folder(index)
-        if _has_mostly_failed(list_parts(folder), len(theta)):
-            # The cause may have lain outside the job, and be gone.
-            for part in forget_failures(folder):
-                self.dispatcher.progress.advance(-len(part), -part.failed)
-        parts = self.dispatcher.run_batch(folder, index, theta)
+        parts = stored_parts(folder, theta)
         if _has_mostly_failed(parts, len(theta)):
+            # The cause may have lain outside the job, and be gone.
+            for part in filter(lambda part: part.failures, parts):
+                forget_failures(folder, theta, part)
+                self.progress.advance(-len(part.failures), -len(part.failures))
+            parts = stored_parts(folder, theta)
+        parts = self.dispatcher.run_batch(folder, index, theta, parts)
+        if _has_mostly_failed(parts, len(theta)):
+            failures = failures_of(parts)
             raise HpcalError(
-                f"{sum(part.failed for part in parts)} of the {len(theta)} runs of batch "
-                f"{index + 1} failed. The first: {first_failure(folder, parts)}\n"
+                f"{len(failures)} of the {len(theta)} runs of batch {index + 1} failed. "
+                f"The first: {failures[0][1]}\n"
                 "A resume tries them again. If the parameters are the cause, narrow the priors."
             )
-        self.folder.gather_batch(index, theta, parts)
-        return self._read(index)
+        write_batch(self.folder, index, theta, parts, self.dispatcher.pool)
 
 
 def _has_mostly_failed(parts: Sequence[Part], size: int) -> bool:
-    failed = sum(part.failed for part in parts)
+    failed = sum(len(part.failures) for part in parts)
     return failed > 0 and failed > min(MOST_FAILURES * size, size - 2)

@@ -1,29 +1,92 @@
 """The processes that simulate: MPI ranks, local workers, or this process alone."""
 
 import os
-import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
-import psutil
+import h5py
 
-from hpcal.errors import BadInput, HpcalError
-from hpcal.usercode import forgetting_user_modules
+from hpcal import stop
+from hpcal.errors import BadInput, HpcalError, Stopped
+from hpcal.runtime import ranks
+from hpcal.runtime.exits import ISOLATION_HINT, reporting_exits
+from hpcal.runtime.simulator import forgetting_models
 
-_RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_RANK_NUMBERS = ("PMI_RANK", "PMIX_RANK")
+LAST_WORDS = 2.5  # seconds that workers get to store their finished runs
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pool:
+    """An executor whose waits end on a stop request."""
+
     executor: Executor
     size: int
+    writers: int = 1  # that can write one file together
+    alert: Callable[[], None] = lambda: None  # passes a stop request on; ranks do so themselves
+    in_flight: set[Future[Any]] = field(default_factory=set)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        with stop.uninterruptible():
+            future = self.executor.submit(function, *arguments)
+            self.in_flight.add(future)
+            future.add_done_callback(self.in_flight.discard)
+        return future
+
+    def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        """Raises at the first failure, since the other tasks may be waiting for the failed one."""
+        while True:
+            done, waiting = wait(futures, 0.1, "FIRST_EXCEPTION")
+            stop.check()
+            if not waiting or any(future.exception() for future in done):
+                return [future.result() for future in futures if future in done]
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return self.results([self.submit(_unless_stopped, function, item) for item in items])
+
+    def together(self, function: Callable[[Any, Any], Any], shares: Sequence[Any]) -> list[Any]:
+        """`function(share, communicator)`, on a worker for each share. A lone one gets None."""
+        if len(shares) == 1:
+            return self.results([self.submit(function, shares[0], None)])
+        padded = [*shares, *[None] * (self.size - len(shares))]
+        futures = [self.submit(ranks.in_team, function, share) for share in padded]
+        return self.results(futures)[: len(shares)]
+
+    @contextmanager
+    def supervised(self) -> Iterator[None]:
+        """If the block ends early, the workers store what they have finished and drop the rest."""
+        try:
+            yield
+        except BaseException as error:
+            cause = _cause(error)
+            stop.request(cause)
+            self.alert()
+            wait(list(self.in_flight), LAST_WORDS)
+            self.in_flight.clear()
+            if cause is error:
+                raise
+            raise cause from None
+
+
+def _unless_stopped(function: Callable[[Any], Any], item: Any) -> Any:
+    stop.check()
+    return function(item)
+
+
+def _cause(error: BaseException) -> BaseException:
+    if stop.is_requested() and not (stop.fault() and isinstance(error, HpcalError)):
+        # A signal may surface as any exception, from code that it broke into.
+        return stop.fault() or Stopped()
+    if isinstance(error, BrokenExecutor):
+        return HpcalError(
+            f"a worker died: the model crashed its process, or memory ran out. {ISOLATION_HINT}"
+        )
+    return Stopped() if isinstance(error, KeyboardInterrupt) else error
 
 
 class ThisProcess(Executor):
@@ -33,74 +96,65 @@ class ThisProcess(Executor):
         return future
 
 
-def _world() -> Any:
-    """MPI's world, if it has several ranks. Without a launcher, no MPI library is needed."""
-    launched = max(int(os.environ.get(name, 1)) for name in _RANK_COUNTS)
-    has_rank = any(name in os.environ for name in _RANK_NUMBERS)
-    if launched == 1 and not has_rank and "mpi4py.MPI" not in sys.modules:
-        return None
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise BadInput(
-            "no MPI library was found: load your site's MPI module, or install hpcal with its "
-            f"[mpi] extra ({str(error).splitlines()[0]})"
-        ) from None
-    if launched > 1 and MPI.COMM_WORLD.size == 1:
-        raise BadInput(
-            f"the launcher started {launched} separate processes, not one MPI job. Use "
-            "srun --mpi=pmi2 for MPICH, srun --mpi=pmix for Open MPI, or your MPI's own mpiexec"
-        )
-    return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
-
-
-def _follow(parent: int) -> None:
-    """A local worker leaves Ctrl-C to its parent, and ends when the parent is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
-
-
 @contextmanager
 def open_pool(workers: int | None) -> Iterator[Pool | None]:
     """Yields None on a worker rank, once rank 0 has left the block."""
-    with forgetting_user_modules(), _start(workers) as pool:
-        try:
-            yield pool
-        except BrokenExecutor:
-            raise HpcalError(
-                "a worker died: the model crashed its process, or memory ran out. "
-                "Runs that were stored are kept"
-            ) from None
+    with stop.on_signals(), reporting_exits(), forgetting_models(), _start(workers) as pool:
+        if pool is None:
+            yield None
+        else:
+            with pool.supervised():
+                yield pool
 
 
 @contextmanager
 def _start(workers: int | None) -> Iterator[Pool | None]:
-    if world := _world():
-        from mpi4py.futures import MPICommExecutor
+    if not ranks.join():
+        with (
+            _local(workers) if workers is not None else nullcontext(Pool(ThisProcess(), 1)) as pool
+        ):
+            yield pool
+        return
+    with ranks.serving() as executor:
+        if executor and workers:
+            raise BadInput("--workers starts workers itself: leave it out under srun or mpiexec")
+        size = ranks.worker_count()
+        yield Pool(executor, size, size if h5py.get_config().mpi else 1) if executor else None
 
-        if world.rank:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-        with MPICommExecutor(world) as executor:
-            if executor and workers:
-                raise BadInput(
-                    "--workers starts workers itself: leave it out under srun or mpiexec"
-                )
-            yield Pool(cast(Executor, executor), world.size - 1) if executor else None
-    elif workers is None:
-        yield Pool(ThisProcess(), 1)
-    else:
-        from loky import ProcessPoolExecutor
 
-        if not 1 <= workers <= (most := max(64, 4 * (psutil.cpu_count() or 1))):
-            raise BadInput(f"workers must be from 1 to {most} on this machine, and is {workers}")
-        local = ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
+@contextmanager
+def _local(workers: int) -> Iterator[Pool]:
+    from loky import ProcessPoolExecutor
+
+    if not 1 <= workers <= (most := max(64, 4 * (os.cpu_count() or 1))):
+        raise BadInput(f"workers must be from 1 to {most} on this machine, and is {workers}")
+    theirs, ours = Pipe(duplex=False)
+    with theirs, ours:
+        # New processes inherit the mask, and so outlive a signal that comes while they start.
+        with stop.masked():
+            local = ProcessPoolExecutor(
+                workers, initializer=_follow, initargs=(os.getpid(), theirs)
+            )
         try:
-            yield Pool(local, workers)
+            with stop.masked():
+                local.submit(os.getpid)
+            yield Pool(local, workers, alert=lambda: ours.send(None))
         finally:
-            local.shutdown(kill_workers=sys.exception() is not None)
+            local.shutdown(kill_workers=stop.is_requested())
+
+
+_for_life = ExitStack()
+
+
+def _follow(parent: int, alerts: Connection) -> None:
+    """A local worker stops when its parent says so, and ends when the parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            if alerts.poll():
+                stop.request()
+            time.sleep(0.1)
+        stop.end_process(1)
+
+    _for_life.enter_context(stop.on_signals())
+    threading.Thread(target=watch, daemon=True).start()

@@ -25,11 +25,16 @@ def _on_terminal() -> bool:
 
 
 class Progress:
-    def __init__(self, total: int, done: int = 0, failed: int = 0, *, shown: bool) -> None:
-        self.total, self.done, self.failed, self.shown = total, done, failed, shown
+    def __init__(self, *, shown: bool) -> None:
+        self.total, self.done, self.failed, self.shown = 0, 0, 0, shown
         self.last_line = time.monotonic()
-        self.bar = None
-        if shown and _on_terminal():
+        self.bar: tqdm | None = None
+
+    def count(self, total: int, done: int, failed: int) -> None:
+        """Start counting, from the runs that are stored."""
+        self.__exit__()
+        self.total, self.done, self.failed = total, done, failed
+        if self.shown and _on_terminal():
             width, height = shutil.get_terminal_size()
             self.bar = tqdm(
                 total=total, initial=done, unit="run", leave=False, ncols=width - 1, nrows=height
@@ -44,7 +49,8 @@ class Progress:
 
     def say(self, message: str) -> None:
         if self.shown:
-            tqdm.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}", sys.stderr)
+            with contextlib.suppress(OSError):  # a log that cannot be written must not cost runs
+                tqdm.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}", sys.stderr)
             self.last_line = time.monotonic()
 
     def stage(self, name: str) -> None:

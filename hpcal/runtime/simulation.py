@@ -2,29 +2,27 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import Job, JobSource, load_job
 from hpcal.job.method import MOST_SIMULATIONS
-from hpcal.job.model import CzSettings
+from hpcal.job.model import CzSettings, ModelSettings
 from hpcal.models.cz.labels import cz_labels
 from hpcal.observations.target import define_target
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.pool import open_pool
 from hpcal.runtime.progress import Progress
-from hpcal.runtime.worker import Simulator
+from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, generator
 from hpcal.store.netcdf import check_parameter_name
-from hpcal.store.parts import first_failure
-from hpcal.store.simulations import Labels, is_replaceable, write_simulations
-
-MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
+from hpcal.store.parts import failures_of, stored_parts
+from hpcal.store.simulations import Labels, is_replaceable, parts_folder, write_simulations
 
 
 def simulate(
@@ -45,33 +43,47 @@ def simulate(
     with open_pool(workers) as pool:
         if pool is None:
             return None
-        loaded, path = load_job(job), Path(out).absolute()
-        theta, count = _parameters(loaded, values or {}, draws), draws or 1
-        model = loaded.model
-        if isinstance(model, CzSettings) and model.years is None and loaded.observations:
-            model = define_target(model, loaded.observations, loaded.summary).model
-        if fields and not (isinstance(model, CzSettings) and model.steps <= MOST_FIELD_STEPS):
-            raise BadInput(f"fields are for cz runs of up to {MOST_FIELD_STEPS} steps")
+        with stop.interruptible():
+            loaded, path = load_job(job), Path(out).absolute()
+            theta, model = _parameters(loaded, values or {}, draws), _model(loaded, fields)
         if not is_replaceable(path):
             raise BadInput(f"{path} exists, and simulate did not write it; choose another name")
-
-        path.parent.mkdir(parents=True, exist_ok=True)
-        rows = np.array(list(theta.values())).reshape(len(theta), count).T
-        simulator = Simulator(model, list(theta), loaded.seed, fields=fields)
-        labels = cz_labels(model.steps, fields) if isinstance(model, CzSettings) else Labels()
-        with (
-            tempfile.TemporaryDirectory(".parts", f".{path.name}.", path.parent, True) as scratch,
-            Progress(count, shown=progress) as bar,
-        ):
-            folder = Path(scratch)
-            parts = Dispatcher(pool, simulator, bar).run_batch(folder, 0, rows)
-            if bar.failed == count:
-                reason = first_failure(folder, parts)
-                raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {reason}")
-            failures = list(filter(None, write_simulations(path, folder, parts, theta, labels)))
-            note = f"; {len(failures)} failed, the first as {failures[0]}" if failures else ""
-            bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
+        simulator = Simulator(model, loaded.seed, list(theta))
+        with Progress(shown=progress) as bar:
+            _run(Dispatcher(pool, simulator, bar), theta, draws or 1, path)
     return path
+
+
+def _model(job: Job, fields: bool) -> ModelSettings:
+    model = job.model
+    if isinstance(model, CzSettings) and model.years is None and job.observations:
+        model = define_target(model, job.observations, job.summary).model
+    try:
+        model.check_fields(fields)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    return model.model_copy(update={"fields": fields or model.fields})
+
+
+def _run(dispatcher: Dispatcher, theta: Mapping[str, Floats], count: int, path: Path) -> None:
+    pool, bar, simulator = dispatcher.pool, dispatcher.progress, dispatcher.simulator
+    model = simulator.settings
+    rows = np.array(list(theta.values())).reshape(len(theta), count).T
+    labels = cz_labels(model.steps, model.fields) if isinstance(model, CzSettings) else Labels()
+    request = f"{model.model_dump_json()} {simulator.seed} {simulator.names} {count}"
+
+    def attempt() -> None:
+        stored = stored_parts(folder, rows)
+        bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
+        parts = dispatcher.run_batch(folder, 0, rows, stored)
+        if len(failures := failures_of(parts)) == count:
+            raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}")
+        write_simulations(path, folder, parts, theta, labels, pool)
+        note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
+        bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
+
+    with parts_folder(path, request) as folder, pool.supervised():
+        dispatcher.repairing(attempt)
 
 
 def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dict[str, Floats]:

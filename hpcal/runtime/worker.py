@@ -1,22 +1,19 @@
-"""What a worker does: run the model, summarise, and write the results. It never imports torch."""
+"""A worker's tasks: run the model, and write the results. A worker never imports torch."""
 
 import os
+import socket
+import threading
 import time
-import uuid
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-from threadpoolctl import ThreadpoolController
-
+from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import FailedRun
-from hpcal.job.model import ModelSettings
-from hpcal.models import Model
-from hpcal.observations.summaries import Comparison, WrongLength
+from hpcal.observations.summaries import WrongLength
+from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, generator
 from hpcal.store.parts import Outcome, Part, write_part
 
@@ -24,43 +21,7 @@ from hpcal.store.parts import Outcome, Part, write_part
 TASK_SECONDS = 2.0
 TASK_BYTES = 4_000_000
 LONGEST_REASON = 1000
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-@dataclass(frozen=True)
-class Simulator:
-    """Travels with each task. A worker builds it once, and knows it again by its token."""
-
-    settings: ModelSettings
-    names: list[str]
-    seed: int
-    comparison: Comparison | None = None
-    fields: bool = False
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @cached_property
-    def model(self) -> Model:
-        return self.settings.build()
-
-    @cached_property
-    def _threads(self) -> ThreadpoolController:
-        _ = self.model  # which may load more libraries
-        return ThreadpoolController()
-
-    def on_one_thread(self) -> AbstractContextManager[object]:
-        """Each core has a worker already. A user's own setting is kept."""
-        threads = self._threads
-        if any(name in os.environ for name in _THREAD_SETTINGS):
-            return nullcontext()
-        return threads.limit(limits=1)
-
-    def run(self, theta: Mapping[str, float], rng: np.random.Generator) -> dict[str, Floats]:
-        arrays = self.model.run(self.settings.fixed | dict(theta), rng, self.fields)
-        if not np.isfinite(arrays["output"]).all():
-            raise FailedRun("the output holds NaN or infinity")
-        return (
-            arrays | {"summary": self.comparison(arrays["output"])} if self.comparison else arrays
-        )
+SIGNAL_LAG = 0.2  # seconds by which a signal may reach the model's own programs before this one
 
 
 @dataclass(frozen=True)
@@ -68,48 +29,83 @@ class Report:
     part: Part
     seconds: float
     wrong_lengths: list[str]
+    worker: str = field(default_factory=lambda: f"{socket.gethostname()} {os.getpid()}")
 
 
-_built: dict[str, Simulator] = {}
-
-
-def _known(simulator: Simulator) -> Simulator:
-    if simulator.token not in _built:
-        _built.clear()
-        _built[simulator.token] = simulator
-    return _built[simulator.token]
+def load_kernel(simulator: Simulator, for_all: bool) -> bytes:
+    """One worker compiles the model's kernel, while the others load what it needs."""
+    with stop.interruptible():
+        kernel = import_module(simulator.settings.kernel or "")
+        if not for_all:
+            return b""
+        simulator.build() if simulator.settings.timeout else simulator.get_ready()
+    return bytes(kernel.export())
 
 
 def run_preliminary(simulator: Simulator, theta: Mapping[str, float], number: int) -> Floats:
     """The output of one run that belongs to no batch."""
-    simulator = _known(simulator)
-    with simulator.on_one_thread():
+    with stop.interruptible():
+        simulator.get_ready()
         rng = generator(simulator.seed, Stage.PRELIMINARY_RUN, member=number)
         return simulator.run(theta, rng)["output"]
+
+
+@dataclass
+class _Task:
+    simulator: Simulator
+    folder: Path
+    batch: int
+    start: int
+    theta: Floats
+    outcomes: list[Outcome] = field(default_factory=list)
+    wrong_lengths: list[str] = field(default_factory=list)
+    storing: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(self) -> None:
+        simulator, length, seconds, size = self.simulator, None, 0.0, 0
+        for member, row in enumerate(self.theta.tolist(), self.start):
+            simulator.get_ready()
+            began, arrays, failure = time.perf_counter(), {}, ""
+            rng = generator(simulator.seed, Stage.MODEL, self.batch, member)
+            try:
+                arrays = simulator.run(dict(zip(simulator.names, row, strict=True)), rng)
+                if (length := length or len(arrays["output"])) != len(arrays["output"]):
+                    break  # gathering the parts reports it
+            except FailedRun as error:
+                failure = ascii(str(error))[1:-1] if not str(error).isprintable() else str(error)
+                self.wrong_lengths += [failure] * isinstance(error, WrongLength)
+            stop.check()  # the model may have caught the interruption, and returned anything
+            self.outcomes.append(
+                Outcome(arrays, time.perf_counter() - began, failure[:LONGEST_REASON])
+            )
+            seconds += self.outcomes[-1].seconds
+            size += sum(array.nbytes for array in arrays.values())
+            if seconds >= TASK_SECONDS or size >= TASK_BYTES:
+                break
+        if self.outcomes[-1].failure:
+            time.sleep(min(self.outcomes[-1].seconds / 4, SIGNAL_LAG))
+
+    def store(self) -> Part | None:
+        with self.storing:
+            outcomes, self.outcomes = self.outcomes[:], []
+            # The signal may be what made the last runs fail, by ending a program of the model's.
+            age = 0.0
+            while stop.is_requested() and outcomes and outcomes[-1].failure and age < SIGNAL_LAG:
+                age += outcomes.pop().seconds
+            return write_part(self.folder, self.start, self.theta, outcomes) if outcomes else None
 
 
 def run_members(
     simulator: Simulator, folder: Path, batch: int, start: int, theta: Floats
 ) -> Report:
     """Run members from `start` on, until the task's limits. The rest goes back in the queue."""
-    simulator = _known(simulator)
-    outcomes: list[Outcome] = []
-    wrong_lengths, lengths, seconds, size = [], set(), 0.0, 0
-    with simulator.on_one_thread():
-        for member, row in enumerate(theta, start):
-            began, arrays, failure = time.perf_counter(), {}, ""
-            rng = generator(simulator.seed, Stage.MODEL, batch, member)
-            try:
-                arrays = simulator.run(dict(zip(simulator.names, row.tolist(), strict=True)), rng)
-                lengths.add(len(arrays["output"]))
-            except FailedRun as error:
-                failure = ascii(str(error))[1:-1] if not str(error).isprintable() else str(error)
-                wrong_lengths += [failure] * isinstance(error, WrongLength)
-            if len(lengths) > 1:
-                break  # gathering the parts reports it
-            outcomes.append(Outcome(arrays, time.perf_counter() - began, failure[:LONGEST_REASON]))
-            seconds += outcomes[-1].seconds
-            size += sum(array.nbytes for array in arrays.values())
-            if seconds >= TASK_SECONDS or size >= TASK_BYTES:
-                break
-    return Report(write_part(folder, start, outcomes), seconds, wrong_lengths)
+    task = _Task(simulator, folder, batch, start, theta)
+    try:
+        with stop.rescuing(task.store), stop.interruptible():
+            task.run()
+    finally:
+        seconds = sum(outcome.seconds for outcome in task.outcomes)
+        part = task.store()
+    stop.check()
+    assert part is not None
+    return Report(part, seconds, task.wrong_lengths)

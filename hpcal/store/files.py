@@ -1,16 +1,20 @@
 """Files that appear whole or not at all."""
 
+import errno
 import hashlib
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hpcal.errors import HpcalError
+
 UNFINISHED = ".unfinished"
+_REFUSALS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -19,20 +23,40 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary name to write to. It is then synced, and renamed to `path`."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}{UNFINISHED}"
     try:
         yield temporary
-        _sync(temporary)
+        sync(temporary)
         temporary.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
-def checksum(*paths: Path) -> str:
+def remove_unfinished(folder: Path) -> None:
+    for path in folder.rglob(f".*{UNFINISHED}"):
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Explains a full disk or a read-only folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REFUSALS:
+            raise
+        raise HpcalError(
+            f"cannot write in {folder}: {os.strerror(error.errno)}. Stored runs are kept, and "
+            "the same command resumes once that is mended"
+        ) from error
+
+
+def checksum(*contents: Path | bytes) -> str:
     digest = hashlib.sha256()
-    for path in paths:
-        digest.update(path.read_bytes())
+    for content in contents:
+        digest.update(content.read_bytes() if isinstance(content, Path) else content)
     return f"sha256:{digest.hexdigest()}"

@@ -1,4 +1,4 @@
-"""Flat HDF5 files of arrays and plain values, which carry the store's format version."""
+"""Sealed HDF5 files of arrays and plain values."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,42 +9,45 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcal.errors import HpcalError
 from hpcal.store.files import replacing
-
-FORMAT_VERSION = 1
+from hpcal.store.seals import Map, seal, verify
 
 
 @contextmanager
-def creating(path: Path) -> Iterator[h5py.File]:
-    # No file is edited once it has its name, so locks, which many cluster file systems refuse,
-    # would guard nothing.
-    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
+def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
+    # Through a Python file HDF5 takes no lock, which many cluster file systems would refuse, and
+    # a full disk gives a plain OSError.
+    with path.open("w+b") as stream, h5py.File(stream, "w", **options) as file:
         yield file
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[h5py.File]:
-    try:
-        file = h5py.File(path, "r", locking=False)
-    except OSError as error:
-        raise HpcalError(f"{path} is missing or damaged: {error}") from None
-    with file:
-        if (version := file.attrs.get("format_version")) != FORMAT_VERSION:
-            raise HpcalError(f"{path} has format {version}; this hpcal reads {FORMAT_VERSION}")
+def reading(path: Path, spread: Map = map) -> Iterator[h5py.File]:
+    """Raises Damaged."""
+    verify(path, spread)
+    with h5py.File(path, "r", locking=False) as file:
         yield file
 
 
-def save(path: Path, contents: Mapping[str, Any]) -> None:
+def reserved() -> dict[str, Any]:
+    """Options for a dataset that gets its place at once, so that filling it changes no metadata."""
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return {"dcpl": properties, "fill_time": "never"}
+
+
+def save(path: Path, contents: Mapping[str, Any], **facts: Any) -> None:
     """Arrays become datasets, and all else goes into the JSON text `plain`."""
     arrays = {name: value for name, value in contents.items() if isinstance(value, np.ndarray)}
-    with creating(path) as file:
-        file["plain"] = json.dumps({k: v for k, v in contents.items() if k not in arrays})
-        file.update(arrays)
+    with replacing(path) as temporary:
+        with creating(temporary) as file:
+            if plain := {key: value for key, value in contents.items() if key not in arrays}:
+                file["plain"] = json.dumps(plain)
+            file.update(arrays)
+        seal(temporary, facts)
 
 
 def load(path: Path) -> dict[str, Any]:
     with reading(path) as file:
         contents = {name: dataset[()] for name, dataset in file.items()}
-    return json.loads(contents.pop("plain")) | contents
+    return json.loads(contents.pop("plain", "{}")) | contents

@@ -7,11 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import netCDF4
+import h5netcdf
+import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcal.store.files import replacing
+from hpcal.store import hdf5
 
 RESERVED = ("chain", "draw", "member", "value", "output", "failure", "seconds")
 
@@ -28,25 +29,41 @@ def check_parameter_name(name: str) -> None:
 
 
 @contextmanager
-def creating(path: Path) -> Iterator[netCDF4.Dataset]:
-    with replacing(path) as temporary, netCDF4.Dataset(temporary, "w") as file:
-        file.source = f"hpcal {version('hpcal')}"
+def creating(path: Path) -> Iterator[h5netcdf.File]:
+    with hdf5.creating(path, track_order=True) as container, h5netcdf.File(container, "w") as file:
+        set_attributes(file, source=f"hpcal {version('hpcal')}")
         yield file
 
 
+def set_attributes(owner: Any, **attributes: Any) -> None:
+    for name, value in attributes.items():
+        # As characters, which is the only text that Fortran's and older tools' readers take.
+        owner.attrs[name] = np.bytes_(value.encode()) if isinstance(value, str) else value
+
+
+def declare(
+    group: h5netcdf.Group,
+    name: str,
+    dimensions: Sequence[str],
+    shape: Sequence[int],
+    **options: Any,
+) -> h5netcdf.Variable:
+    """Also creates the dimensions that the group lacks."""
+    for dimension, size in zip(dimensions, shape, strict=True):
+        if dimension not in group.dimensions:
+            group.dimensions[dimension] = size
+    return group.create_variable(name, tuple(dimensions), **options)
+
+
 def add_variable(
-    group: netCDF4.Dataset,
+    group: h5netcdf.Group,
     name: str,
     dimensions: Sequence[str],
     values: ArrayLike,
     **attributes: Any,
 ) -> None:
-    """Also creates the dimensions that the group lacks."""
     array = np.asarray(values)
-    for dimension, size in zip(dimensions, array.shape, strict=True):
-        if dimension not in group.dimensions:
-            group.createDimension(dimension, size)
-    is_text = array.dtype.kind in "UO"
-    variable = group.createVariable(name, str if is_text else array.dtype, tuple(dimensions))
-    variable.setncatts(attributes)
-    variable[:] = array.astype(object) if is_text else array
+    if array.dtype.kind in "UO":
+        array = array.astype(h5py.string_dtype())
+    variable = declare(group, name, dimensions, array.shape, dtype=array.dtype, data=array)
+    set_attributes(variable, **attributes)

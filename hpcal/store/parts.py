@@ -1,18 +1,25 @@
-"""The small files that workers write side by side, and gathering them into one."""
+"""The small files that workers write side by side, each with consecutive runs of a batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import Damaged
 from hpcal.store import hdf5
+from hpcal.store.files import checksum
+from hpcal.store.inventory import part_name, part_paths
+from hpcal.store.seals import glance
+
+Layout: TypeAlias = dict[str, tuple[str, list[int]]]  # each array's type, and its shape in one run
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Outcome:
     """Of one run."""
 
@@ -23,78 +30,81 @@ class Outcome:
 
 @dataclass(frozen=True, order=True)
 class Part:
-    """Consecutive members of a batch. The name says enough to count them without opening it."""
+    """What a part's seal says of it."""
 
     start: int
     stop: int
-    failed: int
+    parameters: str = field(compare=False)  # their checksum
+    layout: Layout = field(compare=False)
+    failures: list[tuple[int, str]] = field(compare=False)  # member and reason
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     @property
     def name(self) -> str:
-        return f"{self.start}-{self.stop}-{self.failed}.h5"
+        return part_name(self.start, self.stop, len(self.failures))
 
 
-def write_part(folder: Path, start: int, outcomes: Sequence[Outcome]) -> Part:
-    failures = [outcome.failure for outcome in outcomes]
-    part = Part(start, start + len(outcomes), sum(map(bool, failures)))
+def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome]) -> Part:
+    """`theta` begins with the parameters of member `start`."""
     example = next((outcome.arrays for outcome in outcomes if outcome.arrays), {})
-    arrays = {}
+    arrays = {"seconds": np.array([outcome.seconds for outcome in outcomes])}
     for name, like in example.items():
         rows = [run.arrays[name] if run.arrays else np.full_like(like, np.nan) for run in outcomes]
-        arrays[name] = np.stack(rows) if len(rows) > 1 else like[None]  # a lone run may be huge
-    seconds = np.array([outcome.seconds for outcome in outcomes])
-    hdf5.save(folder / part.name, {"failure": failures, "seconds": seconds, **arrays})
+        arrays[name] = np.array(rows) if len(rows) > 1 else like[None]  # a lone run may be huge
+    part = Part(
+        start,
+        start + len(outcomes),
+        checksum(theta[: len(outcomes)].tobytes()),
+        {name: (array.dtype.name, list(array.shape[1:])) for name, array in arrays.items()},
+        [(member, run.failure) for member, run in enumerate(outcomes, start) if run.failure],
+    )
+    hdf5.save(folder / part.name, arrays, **vars(part))
     return part
 
 
-def list_parts(folder: Path) -> list[Part]:
-    return sorted(Part(*map(int, path.stem.split("-"))) for path in folder.glob("*-*-*.h5"))
-
-
-def first_failure(folder: Path, parts: Sequence[Part]) -> str:
-    part = min(part for part in parts if part.failed)
-    return next(filter(None, hdf5.load(folder / part.name)["failure"]))
-
-
-def forget_failures(folder: Path) -> list[Part]:
-    """Remove the parts with failed runs, so that their members are run again."""
-    parts = [part for part in list_parts(folder) if part.failed]
-    for part in parts:
-        (folder / part.name).unlink()
+def stored_parts(folder: Path, theta: Floats) -> list[Part]:
+    """The parts that hold runs at `theta`, each run once. Any others are removed."""
+    parts: list[Part] = []
+    for path in part_paths(folder):
+        try:
+            part = Part(**glance(path))
+        except Damaged:
+            path.unlink(missing_ok=True)
+            continue
+        # Parts overlap where a worker outlived its job.
+        is_new = part.start >= (parts[-1].stop if parts else 0) and part.name == path.name
+        if is_new and part.parameters == checksum(theta[part.start : part.stop].tobytes()):
+            parts.append(part)
+        else:
+            path.unlink(missing_ok=True)
     return parts
+
+
+def failures_of(parts: Sequence[Part]) -> list[tuple[int, str]]:
+    return [failure for part in sorted(parts) for failure in part.failures]
+
+
+def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
+    """Keep only the part's sound runs, so that the others are run again."""
+    failed, arrays = dict(part.failures), {}
+    with suppress(Damaged):
+        arrays = hdf5.load(folder / part.name)
+    seconds = arrays.pop("seconds", None)
+    for has_failed, group in itertools.groupby(range(part.start, part.stop), failed.__contains__):
+        if arrays and not has_failed:
+            rows = [member - part.start for member in group]
+            runs = [
+                Outcome({key: a[row] for key, a in arrays.items()}, seconds[row]) for row in rows
+            ]
+            write_part(folder, part.start + rows[0], theta[part.start + rows[0] :], runs)
+    (folder / part.name).unlink()
 
 
 def missing_members(parts: Sequence[Part], size: int) -> Iterator[range]:
     covered = 0
-    for part in [*sorted(parts), Part(size, size, 0)]:
-        if part.start > covered:
-            yield range(covered, part.start)
-        covered = max(covered, part.stop)
-
-
-def gather(
-    folder: Path, parts: Sequence[Part], size: int, create: Callable[[str, Floats], Any]
-) -> list[str]:
-    """Copy each array, a part at a time, into `create(name, one member's values)`.
-
-    Returns why each member failed, or "". Rows of failed members are NaN or left unwritten.
-    """
-    targets: dict[str, Any] = {}
-    failures = [""] * size
-    for part in sorted(parts):
-        contents, rows = hdf5.load(folder / part.name), slice(part.start, part.stop)
-        failures[rows] = contents.pop("failure")
-        for name, values in contents.items():
-            if name not in targets:
-                targets[name] = create(name, values[0])
-            if targets[name].shape[1:] != values.shape[1:]:
-                raise HpcalError(
-                    f"the model's {name} has {targets[name].shape[1]} values in one run "
-                    f"and {values.shape[1]} in another"
-                )
-            targets[name][rows] = values
-        contents.clear()  # before the next part is loaded
-    return failures
+    for start, stop in [*sorted((part.start, part.stop) for part in parts), (size, size)]:
+        if start > covered:
+            yield range(covered, start)
+        covered = max(covered, stop)

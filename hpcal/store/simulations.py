@@ -1,15 +1,22 @@
 """The netCDF file that `simulate` writes."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import netCDF4
+import h5py
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.store.netcdf import add_variable, creating
-from hpcal.store.parts import Part, gather
+from hpcal.errors import HpcalError
+from hpcal.store import hdf5
+from hpcal.store.claims import claiming
+from hpcal.store.files import checksum, remove_unfinished, replacing
+from hpcal.store.gathering import Crew, common_layout, fill
+from hpcal.store.netcdf import add_variable, creating, declare, set_attributes
+from hpcal.store.parts import Part, failures_of
 
 
 @dataclass(frozen=True)
@@ -25,32 +32,59 @@ def is_replaceable(path: Path) -> bool:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return True
     try:
-        with netCDF4.Dataset(path) as file:
-            return getattr(file, "source", "").startswith("hpcal") and "output" in file.variables
-    except OSError:
+        with h5py.File(path, locking=False) as file:
+            return (
+                np.bytes_(file.attrs.get("source", b"")).startswith(b"hpcal") and "output" in file
+            )
+    except (OSError, UnicodeError):
         return False
 
 
+@contextmanager
+def parts_folder(path: Path, request: str) -> Iterator[Path]:
+    """Where the runs for `path` wait. It outlives a stop or a full disk, for the same `request`."""
+    scratch = path.with_name(f"{path.name}.parts")
+    with claiming(scratch):
+        folder = scratch / f"request-{checksum(request.encode())[-16:]}"
+        remove_unfinished(scratch)
+        try:
+            yield folder
+        except HpcalError:
+            _remove(scratch, folder)  # the same request would only fail again
+            raise
+        _remove(scratch, *scratch.glob("request-*"))
+
+
+def _remove(scratch: Path, *requests: Path) -> None:
+    for request in requests:
+        shutil.rmtree(request, ignore_errors=True)
+    if all(path.name.startswith("claim-") for path in scratch.iterdir()):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def write_simulations(
-    path: Path, folder: Path, parts: Sequence[Part], theta: Mapping[str, Floats], labels: Labels
-) -> list[str]:
-    """Returns why each member failed, or ""."""
-    size = max(part.stop for part in parts)
-    with creating(path) as file:
-        add_variable(file, "member", ["member"], np.arange(size))
-        for name, values in theta.items():
-            add_variable(file, name, ["member"], values)
-        for name, (dimension, values) in labels.coordinates.items():
-            add_variable(file, name, [dimension], values, **labels.attributes.get(name, {}))
-
-        def create(name: str, like: Floats) -> netCDF4.Variable:
-            if like.ndim and "value" not in file.dimensions:
-                file.createDimension("value", len(like))
-            dimensions = ("member", "value", "lat", "lon")[: 1 + like.ndim]
-            variable = file.createVariable(name, like.dtype, dimensions, fill_value=np.nan)
-            variable.setncatts(dict(labels.attributes.get(name, {})))
-            return variable
-
-        failures = gather(folder, parts, size, create)
-        add_variable(file, "failure", ["member"], np.array(failures, object))
-    return failures
+    path: Path,
+    folder: Path,
+    parts: Sequence[Part],
+    theta: Mapping[str, Floats],
+    labels: Labels,
+    crew: Crew,
+) -> None:
+    size = sum(map(len, parts))
+    failures = np.full(size, "", object)
+    for member, reason in failures_of(parts):
+        failures[member] = reason
+    with replacing(path, folder) as temporary:
+        with creating(temporary) as file:
+            add_variable(file, "member", ["member"], np.arange(size))
+            for name, values in theta.items():
+                add_variable(file, name, ["member"], values)
+            for name, (dimension, values) in labels.coordinates.items():
+                add_variable(file, name, [dimension], values, **labels.attributes.get(name, {}))
+            for name, (kind, shape) in common_layout(parts).items():
+                dimensions = ("member", "value", "lat", "lon")[: 1 + len(shape)]
+                options = {"dtype": kind, "fillvalue": np.nan, **hdf5.reserved()}
+                variable = declare(file, name, dimensions, [size, *shape], **options)
+                set_attributes(variable, **labels.attributes.get(name, {}))
+            add_variable(file, "failure", ["member"], failures)
+        fill(temporary, folder, parts, crew)

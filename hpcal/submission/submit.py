@@ -13,9 +13,8 @@ from itertools import count
 from pathlib import Path
 
 from hpcal.errors import BadInput, HpcalError
-from hpcal.job.job import load_job
-from hpcal.observations.target import define_target, observe
-from hpcal.store.run_folder import RunFolder
+from hpcal.observations.target import observe
+from hpcal.runtime.calibration import Calibration
 from hpcal.submission.options import Option, parse
 from hpcal.submission.script import batch_script, literal_pattern, shell_words, standing_options
 from hpcal.usercode import forgetting_user_modules
@@ -61,10 +60,7 @@ def submit(
     sizes = {"nodes": nodes, "ntasks": ntasks, "time": time}
     given = [Option(name, str(value)) for name, value in sizes.items() if value is not None]
     given += _checked_options(options)
-    _check_job(Path(job))
-    job = Path(job).absolute()
-    run = (job.with_suffix(".run") if out is None else Path(out)).resolve()
-    RunFolder(run).check_usable()
+    run, job = _checked_run(Path(job), out), Path(job).absolute()
 
     script, log = _unused_files(run)
     requeue = Option("no-requeue") not in given
@@ -104,17 +100,13 @@ def _checked_options(words: str | Sequence[str]) -> list[Option]:
     return options
 
 
-def _check_job(file: Path) -> None:
-    """A fault should show now, and not after hours in the queue."""
+def _checked_run(job: Path, out: str | os.PathLike[str] | None) -> Path:
+    """The run folder. A fault should show now, and not after hours in the queue."""
     with forgetting_user_modules():
-        job = load_job(file)
-        if not (job.parameters and job.observations and job.method):
-            tables = ("parameters", "observations", "method")
-            missing = [f"[{key}]" for key in tables if not getattr(job, key)]
-            raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
-        target = define_target(job.model, job.observations, job.summary)
-        if job.observations.truth is None:  # a twin's observations would take a model run
-            observe(target, job.seed, None)
+        calibration = Calibration(job, out)
+        if calibration.target.settings.truth is None:  # a twin's observations take a model run
+            observe(calibration.target, calibration.job.seed, None)
+    return calibration.folder.path.resolve()
 
 
 def _mpi_type() -> str:

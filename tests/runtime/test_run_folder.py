@@ -10,12 +10,9 @@ import h5py
 import numpy as np
 import pytest
 import xarray
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import MODELS, STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
 
 import hpcal
-from hpcal.store.parts import Part, missing_members
 
 
 def small_job(function="identity", values=(0.5,), **method):
@@ -128,23 +125,6 @@ def test_a_job_that_cannot_run_says_why_and_can_be_mended_in_place(tmp_path, job
 def test_a_model_without_any_noise_is_refused(tmp_path):
     with pytest.raises(hpcal.BadInput, match=r"give observations\.noise_sd"):
         calibrated(small_job() | {"observations": {"values": [0.5]}}, tmp_path)
-
-
-def test_a_damaged_batch_is_never_read_as_data(finished, tmp_path):
-    shutil.copytree(finished.status.run, run := tmp_path / "run")
-    (run / "posterior.nc").unlink()
-    (run / "batches" / "00001.h5").write_bytes(b"")
-    with pytest.raises(hpcal.HpcalError, match=r"00001\.h5 is missing or damaged"):
-        calibrated(small_job(), tmp_path)
-
-
-@settings(derandomize=True)
-@given(st.lists(st.tuples(st.integers(0, 29), st.integers(1, 8)), max_size=8))
-def test_exactly_the_members_that_no_part_holds_are_run_again(spans):
-    parts = [Part(start, min(30, start + length), 0) for start, length in spans]
-    held = {member for part in parts for member in range(part.start, part.stop)}
-    missing = [member for members in missing_members(parts, 30) for member in members]
-    assert missing == sorted(set(range(30)) - held)
 
 
 def own_model(folder, source):

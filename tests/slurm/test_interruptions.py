@@ -84,7 +84,7 @@ def test_a_job_without_progress_stops_requeueing(cluster, job):
         job.wait_at_gate(attempt)
         warn(cluster, job_id)
     assert cluster.outcome(job_id, KILL_WAIT) == ("FAILED", 75, 3), job.log(job_id)
-    assert "3 attempts in a row stored no simulation" in job.log(job_id)
+    assert "3 attempts in a row stored no work" in job.log(job_id)
     assert not list(job.folder.glob("*.idle-*"))
 
 

@@ -14,6 +14,8 @@ from hpcal.models.cz.kernel import advance
 from hpcal.models.cz.parameters import FIELDS, POSITIVE, STANDARD
 from hpcal.models.cz.records import records_of, zero_records
 
+STEPS_AT_ONCE = 10_000  # a signal is seen only between calls of the kernel
+
 
 def _settings(parameters: Mapping[str, float]) -> dict[str, ArrayLike]:
     friction = math.exp(-1 / (grid.STEPS_PER_MONTH * parameters["tdecay"]))
@@ -46,7 +48,8 @@ class Engine:
         self._start(STANDARD | dict(theta))
         nino34 = np.empty(steps)
         if not fields:
-            self._advance(0, nino34)
+            for done in range(0, steps, STEPS_AT_ONCE):
+                self._advance(done, nino34[done : done + STEPS_AT_ONCE])
             return {"output": nino34}
         history = {name: np.empty((steps, grid.ROWS, grid.COLUMNS), self.real) for name in FIELDS}
         views = {name: self.state[name][0][grid.ACTIVE] for name in FIELDS}

@@ -49,3 +49,4 @@ def advance(
 
 
 advance._cache = KernelCache(advance.py_func)
+export, adopt = advance._cache.export, advance._cache.adopt

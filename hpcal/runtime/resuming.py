@@ -1,0 +1,66 @@
+"""What a job makes of the run that its folder holds: the same run, a longer one, or another."""
+
+from dataclasses import replace
+
+from hpcal.errors import BadInput
+from hpcal.job.method import MethodSettings
+from hpcal.methods import KalmanPlan
+from hpcal.store.inventory import RunFolder
+from hpcal.store.record import Record, read_record
+from hpcal.store.upkeep import has_results
+
+_LENGTHS = {"method.iterations", "method.simulations"}
+
+
+def resumable(
+    folder: RunFolder, identity: dict[str, object], method: MethodSettings
+) -> tuple[Record, KalmanPlan] | None:
+    """The record, and the plan to go on with. None if there is nothing to keep."""
+    folder.check_usable()
+    if not (record := read_record(folder)):
+        if has_results(folder):
+            raise BadInput(
+                f"{folder.path} holds runs, but both copies of run.h5 are damaged or missing, so "
+                "their job is unknown. Restore one, or choose a new folder with --out"
+            )
+        return None
+    old = record.job
+    changed = {key for key in old | identity if old.get(key) != identity.get(key)}
+    if not changed:
+        return record, record.plan
+    if not has_results(folder):
+        return None
+    named = sorted(changed - _LENGTHS or changed)
+    changes = "; ".join(_change(key, old.get(key), identity.get(key)) for key in named)
+    if changed <= _LENGTHS:
+        return record, _longer_plan(folder, record, method, changes)
+    raise BadInput(
+        f"{folder.path} holds a run of another job ({changes}). "
+        "Undo the change, or choose a new folder with --out"
+    )
+
+
+def _longer_plan(
+    folder: RunFolder, record: Record, method: MethodSettings, changes: str
+) -> KalmanPlan:
+    """The ensemble stays as it is, also where its size came from the budget."""
+    old = record.plan
+    try:
+        new = method.model_copy(update={"ensemble": old.ensemble}).plan(
+            len(record.job["parameters"])
+        )
+    except ValueError as error:
+        raise BadInput(f"{folder.path} cannot be extended so ({changes}): {error}") from None
+    if new.iterations <= old.iterations:
+        raise BadInput(
+            f"{folder.path} holds a run of {old.ensemble} members x {old.iterations} iterations, "
+            f"and this job adds no iteration to it ({changes}). A run can only be extended: "
+            "undo the change, or choose a new folder with --out"
+        )
+    return replace(old, iterations=new.iterations)
+
+
+def _change(key: str, old: object, new: object) -> str:
+    if "sha256:" in f"{old}{new}" or len(f"{old}{new}") > 60:
+        return f"{key} has changed"
+    return f"{key} was {'unset' if old is None else old} and is {'unset' if new is None else new}"

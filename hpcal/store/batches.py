@@ -1,0 +1,81 @@
+"""A calibration's finished batches: writing one, and reading them as a method needs them."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.methods import Runs
+from hpcal.store import hdf5
+from hpcal.store.files import checksum, replacing
+from hpcal.store.gathering import Crew, common_layout, fill
+from hpcal.store.inventory import RunFolder
+from hpcal.store.parts import Part, failures_of
+from hpcal.store.seals import Map, glance, seal
+
+KEPT_BYTES = 100_000_000  # of batches in memory
+
+
+def write_batch(
+    folder: RunFolder, index: int, theta: Floats, parts: Sequence[Part], crew: Crew
+) -> None:
+    failures = dict(failures_of(parts))
+    sound = np.ones(len(theta), bool)
+    sound[list(failures)] = False
+    reasons = {reason: number for number, reason in enumerate(dict.fromkeys(failures.values()))}
+    with replacing(folder.batch_file(index)) as temporary:
+        with hdf5.creating(temporary) as file:
+            file["parameters"], file["sound"] = theta, sound
+            file["failure"] = np.array([reasons[reason] for reason in failures.values()], int)
+            file.create_dataset("reasons", data=list(reasons), dtype=h5py.string_dtype())
+            for name, (kind, shape) in common_layout(parts).items():
+                file.create_dataset(name, (len(theta), *shape), kind, **hdf5.reserved())
+        facts = {
+            "runs": len(theta),
+            "failed": len(failures),
+            "first_failure": next(iter(reasons), ""),
+            "parameters": checksum(theta.tobytes()),
+            "writers": fill(temporary, folder.parts_folder(index), parts, crew),
+        }
+        seal(temporary, facts, crew.map)
+    shutil.rmtree(folder.parts_folder(index), ignore_errors=True)
+
+
+def holds(path: Path, theta: Floats) -> bool:
+    return bool(glance(path)["parameters"] == checksum(theta.tobytes()))
+
+
+class StoredBatches(Sequence[Runs]):
+    """The first `count` batches. Only the ones last used stay in memory."""
+
+    def __init__(self, folder: RunFolder, spread: Map) -> None:
+        self.folder, self.spread, self.count_stored = folder, spread, 0
+        self._kept: dict[int, Runs] = {}
+        self._bytes = 0
+
+    def __len__(self) -> int:
+        return self.count_stored
+
+    def __getitem__(self, which: Any) -> Any:
+        index = range(len(self))[which]
+        if isinstance(index, range):
+            return [self[each] for each in index]
+        runs = self._kept.pop(index) if index in self._kept else self._read(index)
+        self._kept[index] = runs
+        return runs
+
+    def _read(self, index: int) -> Runs:
+        while self._bytes > KEPT_BYTES:
+            self._bytes -= _size(self._kept.pop(next(iter(self._kept))))
+        with hdf5.reading(self.folder.batch_file(index), self.spread) as file:
+            runs = Runs(*(file[name][()] for name in ("parameters", "summary", "sound")))
+        self._bytes += _size(runs)
+        return runs
+
+
+def _size(runs: Runs) -> int:
+    return runs.theta.nbytes + runs.summary.nbytes

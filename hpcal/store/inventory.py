@@ -1,0 +1,126 @@
+"""Where a run's files are, and what they hold by their names and seals. It opens no HDF5."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcal.errors import BadInput, Damaged
+from hpcal.store.claims import claim_paths
+from hpcal.store.files import UNFINISHED
+from hpcal.store.seals import glance
+
+
+def _numbered(folder: Path, pattern: str) -> dict[Path, tuple[int, ...]]:
+    """The paths whose names match, with the numbers in them, in that order."""
+    found = []
+    with suppress(FileNotFoundError):
+        found = [(re.fullmatch(pattern, path.name), path) for path in folder.iterdir()]
+    numbered = sorted((tuple(map(int, match.groups())), path) for match, path in found if match)
+    return {path: numbers for numbers, path in numbered}
+
+
+def _indices(folder: Path, suffix: str) -> list[int]:
+    return [index for (index,) in _numbered(folder, rf"(\d{{5}})\.{suffix}").values()]
+
+
+def part_name(start: int, stop: int, failed: int) -> str:
+    return f"{start}-{stop}-{failed}.h5"
+
+
+def part_paths(folder: Path) -> dict[Path, tuple[int, ...]]:
+    return _numbered(folder, r"(\d+)-(\d+)-(\d+)\.h5")
+
+
+@dataclass
+class Tally:
+    simulations: int = 0
+    failed: int = 0
+    first_failure: str = ""
+    damage: list[str] = field(default_factory=list)
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.posterior = self.path / "posterior.nc"
+        self.batches = self.path / "batches"
+        self.checkpoints = self.path / "checkpoints"
+        # Nothing else says whose runs these are, so the record is kept twice.
+        self.records = self.path / "run.h5", self.checkpoints / "run.h5"
+
+    def batch_file(self, index: int) -> Path:
+        return self.batches / f"{index:05}.h5"
+
+    def parts_folder(self, index: int) -> Path:
+        return self.batches / f"{index:05}.parts"
+
+    def checkpoint_file(self, index: int) -> Path:
+        return self.checkpoints / f"{index:05}.h5"
+
+    def gathered(self) -> list[int]:
+        return _indices(self.batches, "h5")
+
+    def under_way(self) -> list[int]:
+        return _indices(self.batches, "parts")
+
+    def checkpointed(self) -> list[int]:
+        return _indices(self.checkpoints, "h5")
+
+    def plan(self) -> dict[str, Any]:
+        """The `method` and the runs that are `planned`; nothing if there is no record."""
+        for path in self.records:
+            with suppress(Damaged):
+                return glance(path)
+        return {}
+
+    def steps(self) -> int:
+        """Of the method's work since the last batch, as far as it is saved."""
+        for index in self.checkpointed()[-1:]:
+            with suppress(Damaged):
+                return int(glance(self.checkpoint_file(index))["steps"])
+        return 0
+
+    def _is_ours(self) -> bool:
+        return self.path.is_dir() and bool(claim_paths(self.path) or self.plan())
+
+    def require(self) -> "RunFolder":
+        if not self._is_ours():
+            raise BadInput(f"{self.path} is not a run folder: hpcal has no run.h5 there")
+        return self
+
+    def check_usable(self) -> None:
+        """Refuse a place that holds something else, since starting a run tidies it."""
+        if not self.path.exists():
+            return
+        # Listed first: another process may be starting a run here.
+        others = self.path.is_file() or any(p.suffix != UNFINISHED for p in self.path.iterdir())
+        if others and not self._is_ours():
+            raise BadInput(f"{self.path} exists and is not a run folder; choose another with --out")
+
+    def tally(self) -> Tally:
+        """Counted from the files, so it is right after a kill and while a run is live."""
+        # In the order in which a live run moves on, so that no batch slips between the listings.
+        expected = range(max(self.checkpointed(), default=0))
+        pending = {index: part_paths(self.parts_folder(index)) for index in self.under_way()}
+        tally = Tally()
+        for index in sorted({*expected, *self.gathered()}):
+            try:
+                facts = glance(self.batch_file(index))
+            except Damaged as error:
+                tally.damage.append(str(error))
+                continue
+            pending.pop(index, None)
+            tally.simulations += facts["runs"]
+            tally.failed += facts["failed"]
+            tally.first_failure = tally.first_failure or facts["first_failure"]
+        for parts in pending.values():
+            for path, (start, stop, failed) in parts.items():
+                tally.simulations += stop - start
+                tally.failed += failed
+                if failed and not tally.first_failure:
+                    with suppress(Damaged):
+                        tally.first_failure = glance(path)["failures"][0][1]
+        return tally

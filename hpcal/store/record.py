@@ -1,0 +1,62 @@
+"""run.h5: the job that a run belongs to, its observations, and its plans."""
+
+import platform
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from hpcal.covariance import Covariance
+from hpcal.errors import Damaged
+from hpcal.methods import KalmanPlan, Observed
+from hpcal.store import hdf5
+from hpcal.store.inventory import RunFolder
+
+_LIBRARIES = ("hpcal", "numpy", "scipy", "numba", "torch", "gpytorch", "h5py", "mpi4py")
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+@dataclass(frozen=True)
+class Record:
+    job: dict[str, Any]  # its identity
+    observed: Observed
+    plans: dict[int, KalmanPlan]  # by the first batch that each proposes; an extension adds one
+    versions: dict[str, str] = field(default_factory=library_versions)
+
+    @property
+    def plan(self) -> KalmanPlan:
+        return self.plans[max(self.plans)]
+
+    def plan_for(self, batch: int) -> KalmanPlan:
+        return self.plans[max(first for first in self.plans if first <= batch)]
+
+
+def write_record(folder: RunFolder, record: Record) -> None:
+    observed = record.observed
+    contents = {
+        "job": record.job,
+        "plans": {first: vars(plan) for first, plan in record.plans.items()},
+        "versions": record.versions,
+        "noise": observed.noise.values,
+        **{key: getattr(observed, key) for key in ("names", "values", "series")},
+    }
+    for path in folder.records:
+        path.parent.mkdir(exist_ok=True)
+        hdf5.save(path, contents, method=record.job["method.name"], planned=record.plan.simulations)
+
+
+def read_record(folder: RunFolder) -> Record | None:
+    for path in folder.records:
+        with suppress(Damaged):
+            stored = hdf5.load(path)
+            noise = Covariance(stored["noise"])
+            return Record(
+                stored["job"],
+                Observed(stored["names"], stored["values"], noise, stored["series"]),
+                {int(first): KalmanPlan(**plan) for first, plan in stored["plans"].items()},
+                stored["versions"],
+            )
+    return None

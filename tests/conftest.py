@@ -1,0 +1,15 @@
+import pytest
+from watched import WatchedJob
+
+
+@pytest.fixture
+def watched(tmp_path):
+    return WatchedJob(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The watched job, run to its end without any trouble."""
+    job = WatchedJob(tmp_path_factory.mktemp("unbroken"))
+    job.calibrate()
+    return job
