@@ -6,22 +6,21 @@ The peer's command makes one 20-year run of the model and exits. Keep the machin
 import os
 import shlex
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tomllib import loads
 
 import click
 import numpy as np
 import psutil
+from processes import BIN, run, seconds
 
 import hpcal
 from hpcal.job.job import load_job
 from hpcal.models.cz.parameters import STANDARD
 
-BIN = Path(sys.executable).parent
 TWIN = Path(__file__).parents[1] / "jobs" / "cz-twin.toml"
 DRAWS = """
 model.builtin = "cz"
@@ -29,20 +28,6 @@ model.builtin = "cz"
 gam2 = { prior = "normal", mean = 0.75, sd = 0.075 }
 eps = { prior = "uniform", lower = 0.25, upper = 0.35 }
 """
-
-
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The median."""
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return float(np.median(times))
-
-
-def run(words: Sequence[object], folder: Path | None = None) -> None:
-    subprocess.run(list(map(str, words)), cwd=folder, check=True, capture_output=True)
 
 
 def kernel_seconds(**settings: object) -> float:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +51,14 @@ def load(path: Path) -> dict[str, Any]:
     with reading(path) as file:
         contents = {name: dataset[()] for name, dataset in file.items()}
     return json.loads(contents.pop("plain", "{}")) | contents
+
+
+def read_into(path: Path, arrays: dict[str, Any]) -> dict[str, Any]:
+    """For many small files of known shapes: h5py's low level takes a third of the time."""
+    verify(path)
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(False, True)
+    with closing(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDONLY, access)) as file:
+        for name, array in arrays.items():
+            h5py.h5d.open(file, name.encode()).read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return arrays

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Integers
 from hpcal.errors import Damaged
 from hpcal.store import hdf5
 from hpcal.store.files import checksum
@@ -45,14 +45,21 @@ class Part:
     def name(self) -> str:
         return part_name(self.start, self.stop, len(self.failures))
 
+    def members(self, array: str) -> Integers:
+        """Those that have a row in it: a failed run leaves only its `seconds`."""
+        members = np.arange(self.start, self.stop)
+        if array == "seconds" or not self.failures:
+            return members
+        return np.delete(members, [member - self.start for member, _ in self.failures])
+
 
 def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome]) -> Part:
     """`theta` begins with the parameters of member `start`."""
-    example = next((outcome.arrays for outcome in outcomes if outcome.arrays), {})
+    sound = [outcome.arrays for outcome in outcomes if not outcome.failure]
     arrays = {"seconds": np.array([outcome.seconds for outcome in outcomes])}
-    for name, like in example.items():
-        rows = [run.arrays[name] if run.arrays else np.full_like(like, np.nan) for run in outcomes]
-        arrays[name] = np.array(rows) if len(rows) > 1 else like[None]  # a lone run may be huge
+    for name in sound[0] if sound else ():
+        rows = [run[name] for run in sound]
+        arrays[name] = np.array(rows) if len(rows) > 1 else rows[0][None]  # a lone run may be huge
     part = Part(
         start,
         start + len(outcomes),
@@ -62,6 +69,15 @@ def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outco
     )
     hdf5.save(folder / part.name, arrays, **vars(part))
     return part
+
+
+def read_part(folder: Path, part: Part) -> dict[str, Floats]:
+    """Each array, with a row for each of the members that `Part.members` gives. Raises Damaged."""
+    empty = {
+        name: np.empty((len(part.members(name)), *shape), kind)
+        for name, (kind, shape) in part.layout.items()
+    }
+    return hdf5.read_into(folder / part.name, empty)
 
 
 def stored_parts(folder: Path, theta: Floats) -> list[Part]:
@@ -88,18 +104,16 @@ def failures_of(parts: Sequence[Part]) -> list[tuple[int, str]]:
 
 def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
     """Keep only the part's sound runs, so that the others are run again."""
-    failed, arrays = dict(part.failures), {}
     with suppress(Damaged):
-        arrays = hdf5.load(folder / part.name)
-    seconds = arrays.pop("seconds", None)
-    for has_failed, group in itertools.groupby(range(part.start, part.stop), failed.__contains__):
-        if arrays and not has_failed:
-            rows = [member - part.start for member in group]
-            runs = [
-                Outcome({key: a[row] for key, a in arrays.items()}, seconds[row]) for row in rows
-            ]
-            write_part(folder, part.start + rows[0], theta[part.start + rows[0] :], runs)
-    (folder / part.name).unlink()
+        arrays, sound = read_part(folder, part), part.members("output").tolist()
+        seconds = dict(enumerate(arrays.pop("seconds"), part.start))
+        # Along consecutive members, member - row stays the same.
+        for _, group in itertools.groupby(enumerate(sound), lambda pair: pair[1] - pair[0]):
+            runs = {
+                m: Outcome({k: a[row] for k, a in arrays.items()}, seconds[m]) for row, m in group
+            }
+            write_part(folder, min(runs), theta[min(runs) :], list(runs.values()))
+    (folder / part.name).unlink(missing_ok=True)
 
 
 def missing_members(parts: Sequence[Part], size: int) -> Iterator[range]:

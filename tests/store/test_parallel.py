@@ -19,20 +19,27 @@ PARALLEL = ROOT / ".venv-parallel" / "bin"
 # At the larger drags the model blows up, so that some runs fail.
 JOB = """
 model = { builtin = "cz", years = 2, fields = true }
-parameters.drag = { prior = "loguniform", lower = 0.001, upper = 0.2 }
+parameters.drag = { prior = "loguniform", lower = 0.001, upper = 3 }
 observations = { truth = { drag = 0.03 }, noise_sd = 0.1 }
 method = { name = "eki", ensemble = 24, iterations = 2 }
 """
 # Says which ranks open a file for writing through MPI-IO, and whether rank 0 reads a part.
 SPY = """
-import os, h5py, hpcal.cli
+import os, sys, h5py, hpcal.cli
 
-def spy(self, name, *arguments, original=h5py.File.__init__, **options):
-    original(self, name, *arguments, **options)
-    if options.get("driver") == "mpio" or ".parts/" in str(name):
-        os.write(1, f"opens {os.environ['PMI_RANK']} {self.driver}\\n".encode())
+def tell(how):
+    os.write(1, f"opens {os.environ['PMI_RANK']} {how}\\n".encode())
+
+def spy(self, *arguments, original=h5py.File.__init__, **options):
+    original(self, *arguments, **options)
+    if self.driver == "mpio":
+        tell("mpio")
+
+def is_part(event, arguments):
+    return event == "open" and ".parts/" in str(arguments[0]) and str(arguments[0]).endswith("h5")
 
 h5py.File.__init__ = spy
+sys.addaudithook(lambda *call: is_part(*call) and tell("part"))
 hpcal.cli.main()
 """
 
@@ -120,7 +127,7 @@ def test_a_disk_that_fills_under_mpi_io(job, tmp_path):
 def test_an_end_while_the_workers_write(job, ending):
     run = job.with_suffix(".run")
     slowly = "import time, hpcal.store.gathering as g, hpcal.cli\n"
-    slowly += "g._copy_part = lambda *_: open('writing', 'w').close() or time.sleep(0.5)\n"
+    slowly += "g._write_window = lambda *_: open('writing', 'w').close() or time.sleep(0.02)\n"
     words = command(
         "calibrate", job, ranks=3, programs=PARALLEL, python=f"{slowly}hpcal.cli.main()"
     )
