@@ -88,7 +88,7 @@ def attempt(job: Path, ranks: int, rng: np.random.Generator, kill: bool) -> str 
     psutil.wait_procs(family, 5)
     if status == 0:
         return None
-    require(family and "Error:" not in log.read_text(), f"the job failed:\n{log.read_text()}")
+    require(family and "\nError:" not in log.read_text(), f"the job failed:\n{log.read_text()}")
     return stage(job.with_suffix(".run"), log.read_text())
 
 

@@ -64,11 +64,13 @@ def status(run: str | os.PathLike[str]) -> Status:
     if damage := damage + tally.damage:
         others = f", and {len(damage) - 1} more" if len(damage) > 1 else ""
         warnings.append(f"{damage[0]}{others}. Calibrate again, and what is lost is redone.")
-    # The posterior's file is the one proof of an end, whenever the process was killed.
-    unfinished = "interrupted" if claim["state"] == "finished" else claim["state"]
+    # The posterior's file is the proof of an end, whenever the process was killed.
+    state = "interrupted" if claim["state"] == "finished" else claim["state"]
+    if findings and not (damage and claim["state"] != "finished"):  # unless a repair has begun
+        state = "finished"
     return Status(
         folder.path,
-        "finished" if findings else unfinished,
+        state,
         plan.get("method"),
         tally.simulations,
         plan.get("planned", 0),

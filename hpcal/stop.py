@@ -31,9 +31,7 @@ class _State:
     rescue: Callable[[], object] | None = None
     give_up: tuple[Callable[[BaseException], None], float] | None = None
     ended: threading.Event = field(default_factory=threading.Event)
-    handlers: dict[signal.Signals, Any] = field(
-        default_factory=dict
-    )  # those that were there before
+    handlers: dict[signal.Signals, Any] = field(default_factory=dict)  # the earlier ones
 
 
 _state = _State()
@@ -113,13 +111,23 @@ def announce(cause: BaseException) -> int:
     return status
 
 
-def end_process(status: int, leave: Callable[[int], object] = os._exit) -> None:
-    """At once, and with the programs that the model started."""
+def _end_children() -> None:
     import psutil
 
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
+
+
+def end_leftovers() -> None:
+    """The programs of a run that was dropped, where the whole process is ours."""
+    if _state.is_requested and _state.give_up:
+        _end_children()
+
+
+def end_process(status: int, leave: Callable[[int], object] = os._exit) -> None:
+    """At once, and with the programs that the model started."""
+    _end_children()
     leave(status)
 
 
@@ -133,10 +141,14 @@ def _rescue() -> None:
             rescue()
 
 
-def at_once(cause: BaseException) -> None:
-    """For a process that cannot go on: store what is finished, and end the job."""
+def never_return(cause: BaseException) -> None:
+    """For a thread that cannot go on: it waits while the request runs its course."""
+    _state.is_interruptible = False
     _rescue()
-    (_state.give_up[0] if _state.give_up else _leave)(cause)
+    request(cause)
+    if _state.give_up:
+        time.sleep(2 * _state.give_up[1])
+    _leave(cause)
 
 
 def _on_signal(*_: object) -> None:
@@ -152,14 +164,24 @@ def _watch(state: _State, alarms: int) -> None:
         if not number:
             return
     state.is_requested = True
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
-    asked = time.monotonic()
-    if state.ended.wait(RESCUE_AFTER):
-        return
-    _rescue()
-    while not state.ended.wait(0.1):
-        if (give_up := state.give_up) and time.monotonic() - asked > give_up[1]:
+    asked, is_rescued = time.monotonic(), False
+    while True:
+        if state.is_interruptible:  # again each time: one signal can fall just before a wait
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+        if state.ended.wait(0.1):
+            return
+        waited = time.monotonic() - asked
+        if waited > RESCUE_AFTER and not is_rescued:
+            _rescue()
+            is_rescued = True
+        if (give_up := state.give_up) and waited > give_up[1]:
             give_up[0](state.fault or Stopped())
+
+
+def retake_signals() -> None:
+    """After a library has put in a handler of its own."""
+    for number in _state.handlers:
+        signal.signal(number, _on_signal)
 
 
 @contextmanager
@@ -171,7 +193,10 @@ def on_signals(afterwards: signal.Handlers | None = None) -> Iterator[None]:
         return
     _state = state = _State()
     if threading.current_thread() is not threading.main_thread():
-        yield  # only the main thread gets signals
+        try:
+            yield  # only the main thread gets signals
+        finally:
+            _state = _State()
         return
     alarms, state.alarm = os.pipe()
     os.set_blocking(state.alarm, False)

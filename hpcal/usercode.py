@@ -25,6 +25,8 @@ def forgetting_user_modules() -> Iterator[None]:
         yield
     finally:
         _loaded.clear()
+        while _modules:
+            sys.modules.pop(_modules.popitem()[1].__name__, None)
         folders = [folder for folder in sys.path if folder not in path]
         theirs = {name for name in set(sys.modules) - known if _lies_in(folders, name)}
         sys.path[:] = path
@@ -65,16 +67,7 @@ class UserFunction:
         return values
 
     def load(self) -> Callable[..., Any]:
-        module = types.ModuleType(f"hpcal_user_{self.file.stem}")
-        module.__file__ = str(self.file)
-        sys.modules[module.__name__] = module
-        if str(self.file.parent) not in sys.path:
-            # As for a script: it may import its neighbours.
-            sys.path.insert(0, str(self.file.parent))
-        try:
-            exec(compile(self.source, self.file, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            raise BadInput(f"cannot load {self.file}: {self._describe(error)}") from None
+        module = _modules.get((self.file, self.source)) or self._execute()
         functions = {name: value for name, value in vars(module).items() if callable(value)}
         if self.name not in functions:
             hint = f"; {suggestion(self.name, functions)}" if functions else ""
@@ -82,14 +75,30 @@ class UserFunction:
         _loaded[self] = functions[self.name]
         return functions[self.name]
 
+    def _execute(self) -> types.ModuleType:
+        # Under its own name, processes that the model spawns can import it too.
+        stem = self.file.stem
+        is_free = stem.isidentifier() and stem not in {*sys.modules, *sys.stdlib_module_names}
+        module = types.ModuleType(stem if is_free else f"hpcal_user_{len(_modules)}")
+        module.__file__ = str(self.file)
+        sys.modules[module.__name__] = _modules[self.file, self.source] = module
+        if str(self.file.parent) not in sys.path:
+            # As for a script: it may import its neighbours.
+            sys.path.insert(0, str(self.file.parent))
+        try:
+            exec(compile(self.source, self.file, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            del _modules[self.file, self.source], sys.modules[module.__name__]
+            raise BadInput(f"cannot load {self.file}: {self._describe(error)}") from None
+        return module
+
     def neighbours(self) -> list[Path]:
         """The modules and packages beside the file that it imports, directly or through others."""
         folder, found, sources = self.file.parent, {self.file}, [self.source]
         while sources:
             for name in _imported_names(sources.pop()):
                 paths = {folder / f"{name}{suffix}" for suffix in all_suffixes()}
-                if (folder / name).is_dir():
-                    paths |= {*(folder / name).rglob("*.py"), *(folder / name).rglob("*.so")}
+                paths |= set(_modules_in(folder / name))
                 for path in filter(Path.is_file, paths - found):
                     found.add(path)
                     sources += [path.read_bytes()] if path.suffix == ".py" else []
@@ -102,6 +111,7 @@ class UserFunction:
         return f"{type(error).__name__}: {error}{place}"
 
 
+_modules: dict[tuple[Path, bytes], types.ModuleType] = {}
 _loaded: dict[UserFunction, Callable[..., Any]] = {}
 
 
@@ -111,6 +121,13 @@ def _real_numbers(result: Any) -> Floats:
         raise TypeError
     values = values.astype(float, copy=False)
     return values if type(values) is np.ndarray else np.asarray(np.ma.filled(values, np.nan))
+
+
+def _modules_in(package: Path) -> Iterator[Path]:
+    """Those that Python could import, which leaves out editors' copies."""
+    for path in package.iterdir() if package.is_dir() else ():
+        if path.name.partition(".")[0].isidentifier() and path.name != "__pycache__":
+            yield from [path] if path.suffix in (".py", ".so") else _modules_in(path)
 
 
 def _imported_names(source: bytes) -> set[str]:

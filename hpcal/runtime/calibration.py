@@ -64,6 +64,7 @@ class Calibration:
             missing = [f"[{key}]" for key in tables if not getattr(job, key)]
             raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
         self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
+        self.was_there = self.folder.path.exists()
         self.target = define_target(job.model, job.observations, job.summary)
         self.stored = resumable(self.folder, self.identity, self.method)
 
@@ -72,7 +73,7 @@ class Calibration:
         if is_same and upkeep.is_complete(self.folder, pool.map):
             progress.say("this run has finished already")
             return
-        with claiming(self.folder.path), pool.supervised():
+        with claiming(self.folder.path, pool.is_this_process), pool.supervised():
             # Another process may have worked here while this one waited for the folder.
             self.stored = resumable(self.folder, self.identity, self.method)
             progress.say(
@@ -89,7 +90,7 @@ class Calibration:
         try:
             observed = make_observations(self.job, self.target, dispatcher)
         except HpcalError:
-            upkeep.remove_if_unused(self.folder)
+            upkeep.remove_if_unused(self.folder, self.was_there)
             raise
         upkeep.clear(self.folder)
         record = Record(self.identity, observed, {0: self.method.plan(len(self.job.parameters))})
@@ -97,12 +98,12 @@ class Calibration:
         return record
 
     def _resume(self, record: Record, plan: KalmanPlan) -> Record:
-        is_longer = plan != record.plan
-        if is_longer:
+        plans = record.plans
+        if plan != record.plan:
             first = upkeep.reopen(self.folder, record.plan.simulations)
-            earlier = {batch: old for batch, old in record.plans.items() if batch < first}
-            record = replace(record, job=self.identity, plans=earlier | {first: plan})
-        if is_longer or not all(map(is_intact, self.folder.records)):
+            plans = {batch: old for batch, old in plans.items() if batch < first} | {first: plan}
+        if record.job != self.identity or not all(map(is_intact, self.folder.records)):
+            record = replace(record, job=self.identity, plans=plans)
             write_record(self.folder, record)
         return record
 

@@ -1,7 +1,7 @@
 """Handing out runs: each worker takes more members as soon as it is free."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -20,7 +20,7 @@ from hpcal.store.parts import Part, missing_members
 SHORTEST_TASK = 0.04  # seconds; in a shorter one, the message and the file would dominate
 LARGEST_TASK = 20_000  # members, whose results a worker holds as Python objects
 WRONG_LENGTHS_TO_REFUSE = 2
-MOST_REPAIRS = 5
+MOST_REPAIRS = 3  # of one file
 
 
 class Dispatcher:
@@ -92,12 +92,15 @@ class Dispatcher:
 
     def repairing(self, attempt: Callable[[], None]) -> None:
         """Make the attempt again whenever it meets a damaged file. It redoes what is missing."""
-        for _ in range(MOST_REPAIRS):
+        repairs: Counter[str] = Counter()
+        while True:
             try:
                 return attempt()
             except Damaged as error:
+                repairs[str(error)] += 1
+                if repairs[str(error)] > MOST_REPAIRS:
+                    raise
                 self.progress.say(f"{error}: redoing it")
-        attempt()
 
 
 def _take(queue: deque[range], count: int) -> range:

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import Damaged, HpcalError
 from hpcal.methods import Conclusion, Method, Problem
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
@@ -59,9 +59,8 @@ class Loop:
                 continue
             problem = self._problem(index)
             state = state or self._restore(problem, index)
-            if (theta := self.method.propose(problem, state)) is None:
+            if (theta := self._proposal(index)) is None:
                 break
-            self.progress.stage(f"batch {index + 1}")
             self._simulate(index, theta)
             if folder.checkpoint_file(index + 1).exists():
                 state = None
@@ -113,34 +112,47 @@ class Loop:
             if not self._is_thinking(problem, state):
                 break
             if (began := time.monotonic()) > due:
-                self._save(index, state, rng, steps)
+                self._save(problem, index, state, rng, steps)
                 now = time.monotonic()
                 due = now + max(SAVE_EVERY, THINKING_PER_SAVING * (now - began))
-        self._save(index, state, rng, steps)
+        self._save(problem, index, state, rng, steps)
         return state
 
-    def _save(self, index: int, state: Any, rng: np.random.Generator, steps: int) -> None:
-        contents = flatten(state) | {"generator": rng.bit_generator.state}
-        hdf5.save(self.folder.checkpoint_file(index), contents, steps=steps)
+    def _save(
+        self, problem: Problem, index: int, state: Any, rng: np.random.Generator, steps: int
+    ) -> None:
+        own = {
+            "generator": rng.bit_generator.state,
+            "proposal": self.method.propose(problem, state),
+        }
+        hdf5.save(self.folder.checkpoint_file(index), flatten(state) | own, steps=steps)
+
+    def _proposal(self, index: int) -> Floats | None:
+        """As it was stored, since another processor may round it differently."""
+        with hdf5.reading(self.folder.checkpoint_file(index)) as file:
+            return file["proposal"][()] if "proposal" in file else None
 
     def _restore(self, problem: Problem, index: int) -> Any:
         rng, path = self._generator(index), self.folder.checkpoint_file(index)
         if index == 0 and not path.exists():
             with self._thinking():
                 state = self.method.start(problem, rng)
-            self._save(0, state, rng, 0)
+            self._save(problem, 0, state, rng, 0)
         stored = hdf5.load(path)
         rng.bit_generator.state = stored.pop("generator")
         state = restore(self.method.State, stored)
-        return (
-            self._think(problem, index, state, rng) if self._is_thinking(problem, state) else state
-        )
+        if self._is_thinking(problem, state):
+            return self._think(problem, index, state, rng)
+        return state
 
     def _simulate(self, index: int, theta: Floats) -> None:
         if (path := self.folder.batch_file(index)).exists():
             if holds(path, theta):
                 return
-            set_aside(path)  # its checkpoint was lost, and another processor rounds differently
+            # Its checkpoint was lost, and has been made again with other rounding.
+            set_aside(path)
+            raise Damaged(f"{path} does not hold the runs that are due")
+        self.progress.stage(f"batch {index + 1}")
         folder = self.folder.parts_folder(index)
         parts = stored_parts(folder, theta)
         if _has_mostly_failed(parts, len(theta)):

@@ -1,5 +1,6 @@
 """The processes that simulate: MPI ranks, local workers, or this process alone."""
 
+import multiprocessing
 import os
 import threading
 import time
@@ -30,6 +31,10 @@ class Pool:
     writers: int = 1  # that can write one file together
     alert: Callable[[], None] = lambda: None  # passes a stop request on; ranks do so themselves
     in_flight: set[Future[Any]] = field(default_factory=set)
+
+    @property
+    def is_this_process(self) -> bool:
+        return isinstance(self.executor, ThisProcess)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         with stop.uninterruptible():
@@ -96,30 +101,41 @@ class ThisProcess(Executor):
         return future
 
 
+_one_at_a_time = threading.RLock()  # signals, MPI and the user's modules belong to the process
+
+
 @contextmanager
 def open_pool(workers: int | None) -> Iterator[Pool | None]:
     """Yields None on a worker rank, once rank 0 has left the block."""
-    with stop.on_signals(), reporting_exits(), forgetting_models(), _start(workers) as pool:
-        if pool is None:
-            yield None
-        else:
-            with pool.supervised():
-                yield pool
+    with (
+        _one_at_a_time,
+        stop.on_signals(),
+        reporting_exits(),
+        forgetting_models(),
+        _start(workers) as pool,
+        pool.supervised() if pool else nullcontext(),
+    ):
+        yield pool
 
 
 @contextmanager
 def _start(workers: int | None) -> Iterator[Pool | None]:
-    if not ranks.join():
-        with (
-            _local(workers) if workers is not None else nullcontext(Pool(ThisProcess(), 1)) as pool
-        ):
+    if ranks.join():
+        with ranks.serving() as executor:
+            if executor and workers:
+                raise BadInput(
+                    "--workers starts workers itself: leave it out under srun or mpiexec"
+                )
+            size = ranks.worker_count()
+            yield Pool(executor, size, size if h5py.get_config().mpi else 1) if executor else None
+    elif workers is not None:
+        with _local(workers) as pool:
             yield pool
-        return
-    with ranks.serving() as executor:
-        if executor and workers:
-            raise BadInput("--workers starts workers itself: leave it out under srun or mpiexec")
-        size = ranks.worker_count()
-        yield Pool(executor, size, size if h5py.get_config().mpi else 1) if executor else None
+    else:
+        try:
+            yield Pool(ThisProcess(), 1)
+        finally:
+            stop.end_leftovers()
 
 
 @contextmanager
@@ -156,5 +172,6 @@ def _follow(parent: int, alerts: Connection) -> None:
             time.sleep(0.1)
         stop.end_process(1)
 
+    multiprocessing.set_start_method(None, force=True)  # the model gets Python's own, not loky's
     _for_life.enter_context(stop.on_signals())
     threading.Thread(target=watch, daemon=True).start()

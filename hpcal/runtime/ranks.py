@@ -38,6 +38,7 @@ def join() -> bool:
     if launched == 1 and not has_rank and "mpi4py.MPI" not in sys.modules:
         return False
     mpi = _mpi()
+    stop.retake_signals()  # MPICH takes USR1, in a way that no longer ends a wait
     if launched > 1 and mpi.COMM_WORLD.size == 1:
         numbers = [os.environ[n] for n in (*_RANK_NUMBERS, "SLURM_PROCID") if n in os.environ]
         if numbers and int(numbers[0]):
@@ -123,10 +124,11 @@ def _relaying_stops(ranks: Any) -> Iterator[None]:
             time.sleep(0.001) if ended.is_set() else ended.wait(LISTEN_EVERY)
             while unheard and channel.iprobe():
                 unheard -= 1
-                if channel.recv():
-                    stop.request()
+                if reason := channel.recv():
+                    stop.request(HpcalError(reason) if isinstance(reason, str) else None)
             if sends is None and (stop.is_requested() or ended.is_set()):
-                sends = [channel.isend(stop.is_requested(), peer) for peer in peers]
+                reason = str(stop.fault()) if ranks.rank and stop.fault() else stop.is_requested()
+                sends = [channel.isend(reason, peer) for peer in peers]
         mpi.Request.Waitall(sends)
 
     thread = threading.Thread(target=relay, daemon=True)

@@ -1,6 +1,8 @@
 """What a job makes of the run that its folder holds: the same run, a longer one, or another."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 from hpcal.errors import BadInput
 from hpcal.job.method import MethodSettings
@@ -13,7 +15,7 @@ _LENGTHS = {"method.iterations", "method.simulations"}
 
 
 def resumable(
-    folder: RunFolder, identity: dict[str, object], method: MethodSettings
+    folder: RunFolder, identity: dict[str, Any], method: MethodSettings
 ) -> tuple[Record, KalmanPlan] | None:
     """The record, and the plan to go on with. None if there is nothing to keep."""
     folder.check_usable()
@@ -30,6 +32,10 @@ def resumable(
         return record, record.plan
     if not has_results(folder):
         return None
+    # A run that cannot get past a crash, or a timeout that is too short, needs this way on.
+    is_kinder = (identity.get("model.timeout") or math.inf) > old.get("model.timeout", 0)
+    if is_kinder and not folder.posterior.exists() and not (changed := changed - {"model.timeout"}):
+        return record, record.plan
     named = sorted(changed - _LENGTHS or changed)
     changes = "; ".join(_change(key, old.get(key), identity.get(key)) for key in named)
     if changed <= _LENGTHS:

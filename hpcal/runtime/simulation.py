@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,10 @@ from hpcal.runtime.pool import open_pool
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, generator
+from hpcal.store.files import followed
 from hpcal.store.netcdf import check_parameter_name
 from hpcal.store.parts import failures_of, stored_parts
-from hpcal.store.simulations import Labels, is_replaceable, parts_folder, write_simulations
+from hpcal.store.simulations import Labels, is_replaceable, parts_folder, settled, write_simulations
 
 
 def simulate(
@@ -44,13 +46,19 @@ def simulate(
         if pool is None:
             return None
         with stop.interruptible():
-            loaded, path = load_job(job), Path(out).absolute()
-            theta, model = _parameters(loaded, values or {}, draws), _model(loaded, fields)
+            loaded, path, values = load_job(job), followed(out), dict(values or {})
+            theta, model = _parameters(loaded, values, draws), _model(loaded, fields)
         if not is_replaceable(path):
             raise BadInput(f"{path} exists, and simulate did not write it; choose another name")
-        simulator = Simulator(model, loaded.seed, list(theta))
-        with Progress(shown=progress) as bar:
-            _run(Dispatcher(pool, simulator, bar), theta, draws or 1, path)
+        request = loaded.model_copy(update={"model": model}).identity(), values, draws
+        request[0].pop("model.timeout", None)
+        with (
+            Progress(shown=progress) as bar,
+            parts_folder(path, str(request), pool.is_this_process) as folder,
+            pool.supervised(),
+        ):
+            dispatcher = Dispatcher(pool, Simulator(model, loaded.seed, list(theta)), bar)
+            dispatcher.repairing(partial(_run, dispatcher, folder, theta, draws or 1, path))
     return path
 
 
@@ -65,25 +73,20 @@ def _model(job: Job, fields: bool) -> ModelSettings:
     return model.model_copy(update={"fields": fields or model.fields})
 
 
-def _run(dispatcher: Dispatcher, theta: Mapping[str, Floats], count: int, path: Path) -> None:
-    pool, bar, simulator = dispatcher.pool, dispatcher.progress, dispatcher.simulator
-    model = simulator.settings
+def _run(
+    dispatcher: Dispatcher, folder: Path, theta: Mapping[str, Floats], count: int, path: Path
+) -> None:
+    bar, model, theta = dispatcher.progress, dispatcher.simulator.settings, settled(folder, theta)
     rows = np.array(list(theta.values())).reshape(len(theta), count).T
+    stored = stored_parts(folder, rows)
+    bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
+    parts = dispatcher.run_batch(folder, 0, rows, stored)
+    if len(failures := failures_of(parts)) == count:
+        raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}")
     labels = cz_labels(model.steps, model.fields) if isinstance(model, CzSettings) else Labels()
-    request = f"{model.model_dump_json()} {simulator.seed} {simulator.names} {count}"
-
-    def attempt() -> None:
-        stored = stored_parts(folder, rows)
-        bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
-        parts = dispatcher.run_batch(folder, 0, rows, stored)
-        if len(failures := failures_of(parts)) == count:
-            raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}")
-        write_simulations(path, folder, parts, theta, labels, pool)
-        note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
-        bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
-
-    with parts_folder(path, request) as folder, pool.supervised():
-        dispatcher.repairing(attempt)
+    write_simulations(path, folder, parts, theta, labels, dispatcher.pool)
+    note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
+    bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
 
 
 def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dict[str, Floats]:

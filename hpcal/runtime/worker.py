@@ -62,15 +62,13 @@ class _Task:
     storing: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self) -> None:
-        simulator, length, seconds, size = self.simulator, None, 0.0, 0
+        simulator, seconds, size = self.simulator, 0.0, 0
         for member, row in enumerate(self.theta.tolist(), self.start):
             simulator.get_ready()
             began, arrays, failure = time.perf_counter(), {}, ""
             rng = generator(simulator.seed, Stage.MODEL, self.batch, member)
             try:
                 arrays = simulator.run(dict(zip(simulator.names, row, strict=True)), rng)
-                if (length := length or len(arrays["output"])) != len(arrays["output"]):
-                    break  # gathering the parts reports it
             except FailedRun as error:
                 failure = ascii(str(error))[1:-1] if not str(error).isprintable() else str(error)
                 self.wrong_lengths += [failure] * isinstance(error, WrongLength)

@@ -7,11 +7,13 @@ file open, which others on its machine can see, and touches it, which other mach
 import json
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from typing import Any, BinaryIO
 
 from hpcal import stop
@@ -21,6 +23,11 @@ from hpcal.store.files import replacing, writing_in
 HEARTBEAT = 1.0  # seconds between touches
 SILENCE = 10.0  # seconds without one, after which an owner on another machine counts as dead
 LINGERING = 2.0  # seconds for which the ranks of a killed job may live on
+_TOUCH = """
+import os, sys, time
+while not time.sleep(float(sys.argv[2])) and os.getppid() == int(sys.argv[1]):
+    os.utime(sys.argv[3])
+"""
 
 
 def _number(claim: Path) -> int:
@@ -129,15 +136,30 @@ def _touch(path: Path, ended: threading.Event) -> None:
 
 
 @contextmanager
-def claiming(folder: Path) -> Iterator[None]:
-    """Mark the folder as in use, and afterwards with how the work ended."""
+def _touching_from_outside(path: Path) -> Iterator[None]:
+    words = [sys.executable, "-I", "-S", "-c", _TOUCH, str(os.getpid()), str(HEARTBEAT), str(path)]
+    with stop.masked():
+        helper = Popen(words, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+    with helper:
+        try:
+            yield
+        finally:
+            helper.kill()
+
+
+@contextmanager
+def claiming(folder: Path, may_stall: bool = False) -> Iterator[None]:
+    """Mark the folder as in use, and afterwards with how the work ended.
+
+    An owner `may_stall` if it runs a model, which may hold the interpreter and so every thread.
+    """
     with writing_in(folder):
         path, file = _take(folder)
     outcome, ended = {"state": "finished"}, threading.Event()
     threading.Thread(target=_touch, args=(path, ended), daemon=True).start()
     with file:
         try:
-            with writing_in(folder):
+            with writing_in(folder), _touching_from_outside(path) if may_stall else nullcontext():
                 yield
         except KeyboardInterrupt:
             outcome = {"state": "interrupted"}

@@ -14,6 +14,11 @@ UNFINISHED = ".unfinished"
 _REFUSALS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
+def followed(path: str | os.PathLike[str]) -> Path:
+    """Results go where a link points, which is often a larger disk."""
+    return Path(path).resolve() if Path(path).is_symlink() else Path(path).absolute()
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -46,12 +51,13 @@ def writing_in(folder: Path) -> Iterator[None]:
     """Explains a full disk or a read-only folder."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in _REFUSALS:
+    except (OSError, RuntimeError) as error:
+        # By the text, since MPI-IO passes on no error number.
+        if not (causes := [text for text in map(os.strerror, _REFUSALS) if text in str(error)]):
             raise
         raise HpcalError(
-            f"cannot write in {folder}: {os.strerror(error.errno)}. Stored runs are kept, and "
-            "the same command resumes once that is mended"
+            f"cannot write in {folder}: {causes[0]}. Stored runs are kept, and the same command "
+            "resumes once that is mended"
         ) from error
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import Damaged, HpcalError
+from hpcal.errors import Damaged
 from hpcal.store.files import sync
 from hpcal.store.parts import Layout, Part, read_part
 
@@ -37,13 +37,11 @@ class Crew(Protocol):
 
 
 def common_layout(parts: Sequence[Part]) -> Layout:
+    """With room for the longest output."""
     layout: Layout = {}
     for part in parts:
-        for name, (kind, shape) in part.layout.items():
-            if (known := layout.setdefault(name, (kind, shape))[1]) != shape:
-                raise HpcalError(
-                    f"the model's {name} has {known[0]} values in one run and {shape[0]} in another"
-                )
+        for name, entry in part.layout.items():
+            layout[name] = max(layout.get(name, entry), entry, key=lambda entry: entry[1])
     return layout
 
 
@@ -103,5 +101,6 @@ def _write_window(
         if name in arrays:
             members = part.members(name)
             inside = slice(*members.searchsorted([window.start, window.stop]))
-            rows[members[inside] - window.start] = arrays[name][inside]
+            place: Any = members[inside] - window.start, *map(slice, arrays[name].shape[1:])
+            rows[place] = arrays[name][inside]
     dataset[window.start : window.stop] = rows

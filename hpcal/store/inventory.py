@@ -9,7 +9,7 @@ from typing import Any
 
 from hpcal.errors import BadInput, Damaged
 from hpcal.store.claims import claim_paths
-from hpcal.store.files import UNFINISHED
+from hpcal.store.files import UNFINISHED, followed
 from hpcal.store.seals import glance
 
 
@@ -44,7 +44,7 @@ class Tally:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = followed(path)
         self.posterior = self.path / "posterior.nc"
         self.batches = self.path / "batches"
         self.checkpoints = self.path / "checkpoints"

@@ -53,13 +53,21 @@ class Part:
         return np.delete(members, [member - self.start for member, _ in self.failures])
 
 
+def _stacked(rows: Sequence[Floats]) -> Floats:
+    """Shorter rows are padded with NaN, which no sound run holds."""
+    if len(rows) == 1:
+        return rows[0][None]  # a lone run may be huge
+    if (longest := max(map(len, rows))) > min(map(len, rows)):
+        rows = [np.pad(row, (0, longest - len(row)), constant_values=np.nan) for row in rows]
+    return np.array(rows)
+
+
 def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome]) -> Part:
     """`theta` begins with the parameters of member `start`."""
     sound = [outcome.arrays for outcome in outcomes if not outcome.failure]
     arrays = {"seconds": np.array([outcome.seconds for outcome in outcomes])}
     for name in sound[0] if sound else ():
-        rows = [run[name] for run in sound]
-        arrays[name] = np.array(rows) if len(rows) > 1 else rows[0][None]  # a lone run may be huge
+        arrays[name] = _stacked([run[name] for run in sound])
     part = Part(
         start,
         start + len(outcomes),

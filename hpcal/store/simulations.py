@@ -15,8 +15,10 @@ from hpcal.store import hdf5
 from hpcal.store.claims import claiming
 from hpcal.store.files import checksum, remove_unfinished, replacing
 from hpcal.store.gathering import Crew, common_layout, fill
+from hpcal.store.inventory import part_paths
 from hpcal.store.netcdf import add_variable, creating, declare, set_attributes
 from hpcal.store.parts import Part, failures_of
+from hpcal.store.seals import is_intact
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,28 @@ def is_replaceable(path: Path) -> bool:
 
 
 @contextmanager
-def parts_folder(path: Path, request: str) -> Iterator[Path]:
-    """Where the runs for `path` wait. It outlives a stop or a full disk, for the same `request`."""
+def parts_folder(path: Path, request: str, may_stall: bool) -> Iterator[Path]:
+    """Where the runs for `path` wait. It outlives an early end, for the same `request`."""
     scratch = path.with_name(f"{path.name}.parts")
-    with claiming(scratch):
+    with claiming(scratch, may_stall):
         folder = scratch / f"request-{checksum(request.encode())[-16:]}"
         remove_unfinished(scratch)
         try:
             yield folder
         except HpcalError:
-            _remove(scratch, folder)  # the same request would only fail again
+            if all(failed == stop - start for start, stop, failed in part_paths(folder).values()):
+                _remove(scratch, folder)  # there is nothing to keep, and the fault may pass
             raise
         _remove(scratch, *scratch.glob("request-*"))
+
+
+def settled(folder: Path, theta: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The parameters as the first attempt drew them: another processor may round differently."""
+    path = folder / "parameters.h5"
+    if not is_intact(path):
+        folder.mkdir(exist_ok=True)
+        hdf5.save(path, {"theta": np.array(list(theta.values()))})
+    return dict(zip(theta, hdf5.load(path)["theta"], strict=True))
 
 
 def _remove(scratch: Path, *requests: Path) -> None:

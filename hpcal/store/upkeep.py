@@ -1,9 +1,11 @@
 """Putting a run folder in order before work goes on in it."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from hpcal import stop
+from hpcal.errors import Damaged
 from hpcal.store.claims import claim_paths
 from hpcal.store.files import remove_unfinished
 from hpcal.store.inventory import RunFolder, part_paths
@@ -44,6 +46,8 @@ def reopen(folder: RunFolder, runs: int) -> int:
     last = max([*folder.gathered(), *begun], default=-1)
     first = max(last + 1, max(folder.checkpointed(), default=0))
     if folder.posterior.exists():
+        with suppress(Damaged):
+            first = max(first, glance(folder.posterior)["batches"])
         folder.posterior.replace(folder.path / f"posterior-{runs}.nc")
     folder.checkpoint_file(first).unlink(missing_ok=True)
     return first
@@ -60,6 +64,9 @@ def clear(folder: RunFolder) -> None:
     folder.records[0].unlink(missing_ok=True)
 
 
-def remove_if_unused(folder: RunFolder) -> None:
-    if {*folder.path.iterdir()} == {*claim_paths(folder.path)}:
-        shutil.rmtree(folder.path, ignore_errors=True)
+def remove_if_unused(folder: RunFolder, was_there: bool) -> None:
+    if {*folder.path.iterdir()} == {*(claims := claim_paths(folder.path))}:
+        for claim in claims:
+            claim.unlink()
+        if not was_there:
+            folder.path.rmdir()

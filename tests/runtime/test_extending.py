@@ -10,6 +10,7 @@ from support import shared
 from watched import STOP
 
 import hpcal
+from hpcal.priors import Prior
 
 
 @pytest.fixture
@@ -51,6 +52,19 @@ def test_a_stopped_run_is_extended_without_losing_its_batch_under_way(job):
     assert len(job.finished) == len(set(job.finished)) == 144
 
 
+def test_a_processor_that_rounds_differently_repeats_no_run(job, monkeypatch):
+    job.trouble(STOP)
+    with pytest.raises(hpcal.Stopped):
+        job.calibrate()
+    job.calm()
+    exact = Prior.from_normal
+    monkeypatch.setattr(Prior, "from_normal", lambda *given: np.nextafter(exact(*given), 9))
+    job.calibrate()
+    monkeypatch.undo()
+    job.edit("simulations = 120", "simulations = 144")
+    assert job.calibrate().status.simulations == len(job.finished) == 144
+
+
 def test_an_eki_run_that_was_cut_short_goes_on_to_converge(watched):
     watched.edit("iterations = 5", "iterations = 1")
     assert "still moving" in " ".join(watched.calibrate().status.warnings)
@@ -88,6 +102,8 @@ def test_a_change_in_a_module_that_the_model_imports_is_refused(watched):
     (package / "ocean.py").write_text("DEPTH = 50")
     watched.calibrate()
     (watched.folder / "plots.py").write_text("import tables")  # no part of the model
+    (package / ".ipynb_checkpoints").mkdir()
+    (package / ".ipynb_checkpoints" / "ocean-checkpoint.py").write_text("DEPTH = 55")
     watched.calibrate()
     (package / "ocean.py").write_text("DEPTH = 60")
     with pytest.raises(hpcal.BadInput, match=r"model\.python\.imports\.physics/ocean\.py has chan"):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -158,3 +159,45 @@ def test_a_killed_rank_ends_the_job(watched):
         assert process.wait(60) not in (0, 75)
         wait_until(lambda: all(map(is_gone, family)), 10)
     assert watched.status.state == "interrupted"
+
+
+def test_a_timeout_gets_a_run_past_the_member_that_crashes_it(watched):
+    watched.trouble("if len((HERE / 'troubled').read_text().split()) < 3: ctypes.string_at(0)")
+    assert (
+        "Set model.timeout"
+        in run_command("calibrate", watched.path, "--workers=1", status=1).stderr
+    )
+    watched.edit("model.python", "model.timeout = 60\nmodel.python")
+    assert watched.calibrate().status.failed == 1
+    assert watched.finished.count(watched.finished[0]) == 1
+    watched.edit("timeout = 60", "timeout = 90")
+    with pytest.raises(hpcal.BadInput, match=r"model\.timeout was 60"):
+        watched.calibrate()
+
+
+def test_a_stop_on_every_rank_is_reported_once(watched):
+    watched.trouble("ctypes.PyDLL(None).exit(0)")
+    watched.edit("ensemble = 20", "ensemble = 50")
+    assert run_command("calibrate", watched.path, ranks=5, status=1).stderr.count("Error: ") == 1
+    assert watched.status.state == "failed"
+    assert "Fortran's STOP" in watched.status.error
+
+
+def test_a_fault_in_one_thread_leaves_another_s_calibration_alone(watched, unbroken):
+    watched.trouble("time.sleep(0.01)")
+    with ThreadPoolExecutor(1) as threads:
+        good = threads.submit(watched.calibrate)
+        wait_until(lambda: watched.troubled)
+        with pytest.raises(hpcal.BadInput, match="cannot read the job file"):
+            hpcal.calibrate(watched.folder / "absent.toml")
+        assert good.result().status.state == "finished"
+    assert watched.matches(unbroken)
+
+
+def test_python_may_end_while_a_daemon_thread_calibrates(watched):
+    watched.trouble(SLEEP)
+    script = """
+import hpcal, os, threading, time
+threading.Thread(target=hpcal.calibrate, args=["job.toml"], daemon=True).start()
+while not os.path.getsize("troubled"): time.sleep(0.05)"""
+    assert "Error" not in run_command(python=script, cwd=watched.folder).stderr

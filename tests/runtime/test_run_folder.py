@@ -180,3 +180,12 @@ def test_a_posterior_is_never_replaced(finished, tmp_path):
     with pytest.raises(hpcal.BadInput, match="simulate did not write it"):
         hpcal.simulate(small_job(), run / "posterior.nc")
     assert hpcal.summary(run).parameters == finished.parameters
+
+
+def test_bad_input_leaves_the_place_as_it_was(tmp_path):
+    job = small_job("broken") | {"observations": {"truth": {"x": 0}, "noise_sd": 1}}
+    (tmp_path / "made").mkdir()
+    for name in "made", "new":
+        with pytest.raises(hpcal.BadInput, match=r"fails at observations\.truth"):
+            hpcal.calibrate(job, tmp_path / name, progress=False)
+    assert list(tmp_path.rglob("*")) == [tmp_path / "made"]

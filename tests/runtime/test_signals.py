@@ -21,12 +21,13 @@ from hpcal.store import hdf5
 PATIENCE = 60  # seconds; a run in flight would take 600
 
 
-def check_stopped(process, family):
+def check_stopped(process, family, by_force=False):
     assert process.wait(PATIENCE) == 75
     wait_until(lambda: all(map(is_gone, family)), PATIENCE)
     log = process.stderr.read()
     assert log.count("Stopped.") == 1, log
     assert "Traceback" not in log
+    assert by_force or "MPI_Abort" not in log
 
 
 def check_resumes(job, unbroken):
@@ -44,6 +45,7 @@ def check_resumes(job, unbroken):
         ("alone", "while True: pass", [SIGUSR1]),
         ("alone", "try: time.sleep(600)\nexcept BaseException: pass", [SIGTERM]),
         ("alone", COMPILED, [SIGTERM, SIGTERM]),
+        ("alone", "subprocess.Popen(['sleep', '600']).wait()", [SIGTERM]),
         ("workers", SLEEP, [SIGTERM, SIGTERM]),
         ("workers", COMPILED, [SIGINT]),
         ("mpi", SLEEP, [SIGINT]),
@@ -51,6 +53,7 @@ def check_resumes(job, unbroken):
         ("mpi", SLEEP, [SIGTERM, SIGTERM]),
         ("mpi", COMPILED, [SIGTERM]),
     ],
+    ids=lambda value: {COMPILED: "compiled"}.get(value) if isinstance(value, str) else None,
 )
 def test_a_signal_to_the_command(watched, unbroken, launch, code, signals):
     with watched.stuck(launch, code) as process:
@@ -58,7 +61,7 @@ def test_a_signal_to_the_command(watched, unbroken, launch, code, signals):
         for number in signals:
             process.send_signal(number)
             time.sleep(0.02)
-        check_stopped(process, family)
+        check_stopped(process, family, by_force=code == COMPILED)
     if "except" in code:  # the run that caught it went on, and cannot be trusted
         (watched.folder / "finished").write_text("\n".join(watched.finished[:-1]) + "\n")
     check_resumes(watched, unbroken)
@@ -91,7 +94,7 @@ def test_code_that_holds_the_interpreter_does_not_hold_the_job(watched, unbroken
     with watched.stuck(launch, COMPILED_WITH_GIL) as process:
         family = process.children(recursive=True)
         process.terminate()
-        check_stopped(process, family)
+        check_stopped(process, family, by_force=True)
     watched.calibrate()
     assert watched.matches(unbroken)
 

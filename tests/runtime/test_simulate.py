@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import xarray
 from support import BIN, MODELS, SHORT_TWIN, STANDARD_NORMAL, run_command, shared
+from user_models import ragged
 
 import hpcal
+from hpcal.seeds import Stage, generator
 
 CZ = {"model": {"builtin": "cz", "years": 2}}
 
@@ -89,14 +91,33 @@ def test_a_python_model_gets_set_fixed_and_median_values(tmp_path):
         (CZ, {"values": {"drag": 50}}, "the run failed: the model blew up"),
         (CZ, {"draws": 5}, r"no \[parameters\]"),
         ({"model": {"builtin": "cz", "years": 5000}}, {"fields": True}, "up to 72000 steps"),
-        (
-            {"model": {"python": f"{MODELS}:ragged"}, "parameters": {"x": STANDARD_NORMAL}},
-            {"draws": 20},
-            "values in one run and",
-        ),
     ],
 )
 def test_a_faulty_request_writes_nothing(tmp_path, job, options, message):
     with pytest.raises(hpcal.HpcalError, match=message):
         simulated(tmp_path, job, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_shorter_outputs_end_in_nan(tmp_path):
+    job = {"model": {"python": f"{MODELS}:ragged"}, "parameters": {"x": STANDARD_NORMAL}}
+    lengths = [len(ragged({}, generator(0, Stage.MODEL, 0, member))) for member in range(40)]
+    expected = np.where(np.arange(4) < np.c_[lengths], 1, np.nan)
+    np.testing.assert_equal(simulated(tmp_path, job, draws=40)["output"].values, expected)
+
+
+def test_an_error_keeps_the_sound_runs_for_the_next_attempt(watched):
+    words = "simulate", watched.path, "--draws", 80, "--out", watched.folder / "out.nc"
+    watched.trouble("ctypes.string_at(0)")
+    assert "a worker died" in run_command(*words, "--workers", 1, status=1).stderr
+    watched.calm()
+    watched.edit("model.python", "model.timeout = 60\nmodel.python")
+    run_command(*words)
+    assert watched.finished.count(watched.finished[0]) == 1
+
+
+def test_a_link_is_followed(tmp_path):
+    (tmp_path / "out.nc").symlink_to(tmp_path / "scratch" / "a.nc")
+    simulated(tmp_path, CZ)
+    assert (tmp_path / "out.nc").is_symlink()
+    assert [path.name for path in (tmp_path / "scratch").iterdir()] == ["a.nc"]

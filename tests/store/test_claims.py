@@ -10,6 +10,7 @@ import time
 
 import pytest
 from support import run_command, wait_until
+from watched import COMPILED_WITH_GIL
 
 import hpcal
 from hpcal.store import claims
@@ -68,7 +69,7 @@ def test_a_live_run_is_guarded_and_a_killed_one_repeats_no_stored_run(watched, u
 
 
 def test_an_owner_on_another_node_is_known_by_its_heartbeat(watched, unbroken, elsewhere):
-    with watched.stuck("alone"):
+    with watched.stuck("alone", COMPILED_WITH_GIL):
         assert watched.status.state == "running"
         with pytest.raises(hpcal.BadInput, match="is in use by process"):
             watched.calibrate()
@@ -78,10 +79,10 @@ def test_an_owner_on_another_node_is_known_by_its_heartbeat(watched, unbroken, e
 
 def test_an_owner_that_was_taken_for_dead_ends_when_it_wakes(watched, unbroken, elsewhere):
     with watched.stuck("alone") as process:
-        process.send_signal(signal.SIGSTOP)
+        os.killpg(process.pid, signal.SIGSTOP)
         watched.trouble("")
         watched.calibrate()
-        process.send_signal(signal.SIGCONT)
+        os.killpg(process.pid, signal.SIGCONT)
         assert process.wait(60) == 1
         assert "another job took it over" in process.stderr.read()
     assert (watched.status.state, watched.status.error) == ("finished", None)

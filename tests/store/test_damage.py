@@ -154,3 +154,12 @@ def test_each_member_is_in_one_part_or_is_run_again(tmp_path_factory, spans):
     missing = [member for members in missing_members(parts, 30) for member in members]
     assert sorted(held + missing) == list(range(30))
     assert len(list(folder.iterdir())) == len(parts)
+
+
+def test_a_repair_that_is_stopped_has_not_finished(watched, unbroken):
+    watched.copy_run(unbroken)
+    shutil.rmtree(watched.run / "batches")
+    watched.trouble(STOP)
+    with pytest.raises(hpcal.Stopped):
+        watched.calibrate()
+    assert (watched.status.state, watched.status.simulations) == ("interrupted", 50)

@@ -25,7 +25,7 @@ method = { name = "eki", ensemble = 24, iterations = 2 }
 """
 # Says which ranks open a file for writing through MPI-IO, and whether rank 0 reads a part.
 SPY = """
-import os, sys, h5py, hpcal.cli
+import os, re, sys, h5py, hpcal.cli
 
 def tell(how):
     os.write(1, f"opens {os.environ['PMI_RANK']} {how}\\n".encode())
@@ -36,7 +36,7 @@ def spy(self, *arguments, original=h5py.File.__init__, **options):
         tell("mpio")
 
 def is_part(event, arguments):
-    return event == "open" and ".parts/" in str(arguments[0]) and str(arguments[0]).endswith("h5")
+    return event == "open" and re.search("-[0-9]+[.]h5$", str(arguments[0]))
 
 h5py.File.__init__ = spy
 sys.addaudithook(lambda *call: is_part(*call) and tell("part"))
@@ -117,7 +117,7 @@ def test_a_disk_that_fills_under_mpi_io(job, tmp_path):
         words = "calibrate", job, "--out", disk.path / "run"
         disk.remount("size=90m")  # room for the parts, and not for their batch as well
         log = run_command(*words, ranks=4, programs=PARALLEL, status=1).stderr
-        assert log.count("Error: ") == log.count("No space left on device") == 1, log
+        assert log.count("Error: ") == log.count("No space left on device. Stored") == 1, log
         assert "24 of 48" in run_command("status", disk.path / "run").stdout
         disk.remount("size=300m")
         run_command(*words, ranks=3, programs=PARALLEL)
