@@ -38,6 +38,12 @@ def sleeps(theta, rng):
         spans.write(f"{theta['x']!r} {began} {time.time()}\\n")
     return [theta["x"]]
 """
+FIELDS = """
+model = { builtin = "cz", fields = true }
+parameters.gam2 = { prior = "uniform", lower = 0.6, upper = 0.8 }
+observations = { truth = { gam2 = 0.7 }, noise_sd = 0.1 }
+method = { name = "eki", ensemble = 100, iterations = 1 }
+"""
 # Gives every run a task and a file of its own, as a slow model's have, and times both stages.
 ONE_RUN_A_TASK = """
 import json, time, hpcal
@@ -74,16 +80,18 @@ def write_job(folder: Path, model: str, timeout: str = "", **method: object) -> 
 
 def rates(folder: Path, peer: Path | None) -> Iterator[str]:
     yield "| what | runs | runs a second | against the peer |\n| --- | --- | --- | --- |"
-    best = np.nan
-    for runs in (5_000, 50_000) if peer else ():
+    best, peer_rates = np.nan, {}
+    for runs in (10_000, 100_000) if peer else ():
         script = Path(__file__).with_name("libensemble_rate.py").absolute()
-        words = [peer / "mpiexec", "-n", 3, peer / "python", script, runs]
-        rate = runs / np.median([float(run(words, folder)) for _ in range(3)])
-        best = np.fmax(best, rate)
-        yield f"| libEnsemble, without its start-up | {runs:,} | {rate:,.0f} | |"
+        words, inner = [peer / "mpiexec", "-n", 3, peer / "python", script, runs], []
+        whole = seconds(lambda w=words, times=inner: times.append(float(run(w, folder))), 3)
+        rate = runs / np.median(inner)
+        peer_rates[runs], best = runs / whole, np.fmax(best, rate)
+        yield f"| libEnsemble ({rate:,.0f} without start-up) | {runs:,} | {runs / whole:,.0f} | |"
 
     def row(what: str, runs: int, taken: float) -> str:
-        return f"| {what} | {runs:,} | {runs / taken:,.0f} | {runs / taken / best:.1f}x |"
+        rate = runs / taken
+        return f"| {what} | {runs:,} | {rate:,.0f} | {rate / peer_rates.get(runs, best):.1f}x |"
 
     job, out = write_job(folder, "nothing", name="eki"), folder / "out.nc"
     simulate = ["simulate", job, "--out", out, "--draws"]
@@ -179,20 +187,42 @@ def rank_0(folder: Path) -> Iterator[str]:
         yield f"{ranks} ranks, {tasks} tasks: {task:.2f} ms of rank 0 each; gathering {part:.2f} ms"
 
 
+def fields(folder: Path, parallel: Path | None) -> Iterator[str]:
+    """The time from the last run to the finished file."""
+    (folder / "job.toml").write_text(FIELDS)
+    for name, programs in ("serial", BIN), ("parallel", parallel):
+        if not programs:
+            continue
+        for _ in range(3):
+            run(["rm", "-rf", folder / "tasks.run"])
+            words = [programs / "mpiexec", "-n", 3, programs / "python", "-c", ONE_RUN_A_TASK]
+            taken = json.loads(run(words, folder))["part"]
+            size = (folder / "tasks.run" / "batches" / "00000.h5").stat().st_size
+            yield f"{name} h5py gathers and seals {size / 1e9:.1f} GB in {taken:.1f} s"
+
+
 @click.command()
-@click.argument("studies", nargs=-1, type=click.Choice(["rates", "busy", "million", "rank-0"]))
+@click.argument(
+    "studies", nargs=-1, type=click.Choice(["rates", "busy", "million", "rank-0", "fields"])
+)
 @click.option(
     "--peer",
     type=click.Path(exists=True, path_type=Path),
     help="The bin folder of an environment that has libEnsemble, mpi4py and mpiexec.",
 )
-def main(studies: list[str], peer: Path | None) -> None:
+@click.option(
+    "--parallel",
+    type=click.Path(exists=True, path_type=Path),
+    help="The bin folder of an environment that has hpcal and an MPI build of h5py.",
+)
+def main(studies: list[str], peer: Path | None, parallel: Path | None) -> None:
     """Run the STUDIES, or all of them."""
     known = {
         "rates": lambda folder: rates(folder, peer and peer.absolute()),
         "busy": busy,
         "million": million,
         "rank-0": rank_0,
+        "fields": lambda folder: fields(folder, parallel and parallel.absolute()),
     }
     for name in studies or known:
         with tempfile.TemporaryDirectory() as scratch:

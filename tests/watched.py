@@ -47,8 +47,9 @@ LAUNCHES = {"alone": (None, []), "workers": (None, ["--workers", 2]), "mpi": (3,
 
 
 class WatchedJob:
-    def __init__(self, folder):
-        self.folder, self.path, self.run = folder, folder / "job.toml", folder / "job.run"
+    def __init__(self, folder, name="job.toml"):
+        self.folder, self.path = folder, folder / name
+        self.run = self.path.with_suffix(".run")
         (folder / "model.py").write_text(MODEL)
         self.path.write_text(JOB)
         for name in "finished", "troubled":

@@ -1,9 +1,6 @@
 import pytest
 from cluster import running_cluster
 from gated import GatedJob
-from support import draws_of
-
-import hpcal
 
 
 @pytest.fixture
@@ -20,6 +17,7 @@ def job(tmp_path):
 
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
-    """The draws of the same job in one process, without Slurm."""
+    """The same job in one process, without Slurm."""
     job = GatedJob(tmp_path_factory.mktemp("unbroken"))
-    return draws_of(hpcal.calibrate(job.file, progress=False))
+    job.calibrate()
+    return job

@@ -16,13 +16,14 @@ NO_DELAY = {"HPCAL_MIN_SECONDS": "0"}
 def start(cluster, job, script, *options, env=NO_DELAY):
     size = ("--nodes=2", "--ntasks=3")
     script = ROOT / "slurm" / f"{script}.sbatch"
-    return cluster.sbatch(*size, *options, script, job.file.name, cwd=job.folder, env=env)
+    return cluster.sbatch(*size, *options, script, job.path.name, cwd=job.folder, env=env)
 
 
 def hold(cluster, job, script, *options, env=NO_DELAY):
     job.close_gate()
     job_id = start(cluster, job, script, *options, env=env)
     job.wait_at_gate()
+    time.sleep(0.3)  # for a run that began before the gate closed
     return job_id
 
 
@@ -33,7 +34,7 @@ def warn(cluster, job_id):
 
 def assert_resumes(cluster, job, unbroken):
     assert hpcal.status(job.run).state == "interrupted"
-    job.open_gate()
+    job.calm()
     job_id = start(cluster, job, "many-nodes")
     assert cluster.outcome(job_id) == ("COMPLETED", 0, 0), job.log(job_id)
     job.assert_ended_as(unbroken)
@@ -51,7 +52,7 @@ def test_a_job_out_of_time_requeues_itself_but_not_at_once(cluster, job, unbroke
     started = time.mktime(time.strptime(cluster.job(job_id)["StartTime"], "%Y-%m-%dT%H:%M:%S"))
     wait_until(lambda: "requeueing" in job.log(job_id), 70)
     assert time.time() - started >= 29
-    job.open_gate()
+    job.calm()
     assert cluster.outcome(job_id)[:2] == ("COMPLETED", 0), job.log(job_id)
     assert {call.attempt for call in job.calls()} >= {"0", "1"}
     job.assert_ended_as(unbroken)
@@ -72,7 +73,7 @@ def test_a_cancelled_job_loses_nothing_and_stays_cancelled(cluster, job, unbroke
 def test_a_job_that_slurm_requeues_goes_on_in_the_same_log(cluster, job, unbroken):
     cluster.run("scontrol", "requeue", job_id := hold(cluster, job, "many-nodes"))
     job.wait_at_gate(attempt=1)
-    job.open_gate()
+    job.calm()
     assert cluster.outcome(job_id) == ("COMPLETED", 0, 1), job.log(job_id)
     assert "DUE TO JOB REQUEUE" in job.log(job_id)
     job.assert_ended_as(unbroken)
@@ -90,7 +91,7 @@ def test_a_job_without_progress_stops_requeueing(cluster, job):
 
 def test_a_killed_rank_ends_the_job_for_good(cluster, job):
     job_id = hold(cluster, job, "requeue")
-    cluster.run("bash", "-c", f"kill -KILL {job.calls()[-1].pid}")
+    cluster.run("bash", "-c", f"kill -KILL {job.troubled[-1]}")
     assert cluster.outcome(job_id, 2 * KILL_WAIT) == ("FAILED", 137, 0), job.log(job_id)
 
 
@@ -99,5 +100,5 @@ def test_bad_input_and_a_failed_run_are_not_requeued(cluster, job):
     state, _, restarts = cluster.outcome(job_id := start(cluster, job, "requeue"))
     assert (state, restarts) == ("FAILED", 0)
     assert "the model is broken" in job.log(job_id)
-    job.file.write_text("sead = 1")
+    job.path.write_text("sead = 1")
     assert cluster.outcome(start(cluster, job, "requeue")) == ("FAILED", 2, 0)

@@ -42,7 +42,7 @@ def test_submit_takes_any_path_as_text(cluster, tmp_path, unbroken, more):
     (folder := tmp_path / name).mkdir()
     job = GatedJob(folder, f"{name}.toml")
     printed = cluster.run(
-        *(BIN / "hpcal", "submit", "-N2", "-p", "debug", "--ntasks", 3, "--", job.file.name),
+        *(BIN / "hpcal", "submit", "-N2", "-p", "debug", "--ntasks", 3, "--", job.path.name),
         cwd=folder,
         env={"PATH": "/usr/bin:/bin", "SBATCH_PARTITION": "outranked"},
     ).stdout
@@ -56,7 +56,7 @@ def test_submit_takes_any_path_as_text(cluster, tmp_path, unbroken, more):
 
 def test_the_log_is_where_submit_says_despite_a_backslash(cluster, job):
     (job.folder / "broken").touch()  # for a short job
-    printed = cluster.run("hpcal", "submit", job.file, "--out", r"a\%j.run", cwd=job.folder).stdout
+    printed = cluster.run("hpcal", "submit", job.path, "--out", r"a\%j.run", cwd=job.folder).stdout
     cluster.outcome(re.match(r"Submitted batch job (\d+)", printed)[1])
     log = job.folder / r"a\%j-1.log"
     assert str(log) in printed
@@ -65,7 +65,7 @@ def test_the_log_is_where_submit_says_despite_a_backslash(cluster, job):
 
 def test_slurm_reads_the_written_directives_as_they_were_meant(cluster, job):
     name = """a 'b' "c" \\d #e $(f) %j"""
-    text = cluster.run("hpcal", "submit", job.file, "--hold", "-J", name, "--dry-run").stdout
+    text = cluster.run("hpcal", "submit", job.path, "--hold", "-J", name, "--dry-run").stdout
     (job.folder / "script").write_text(text)
     job_id = cluster.sbatch("script", cwd=job.folder)
     assert cluster.run("squeue", "--noheader", "--format=%j", "-j", job_id).stdout == f"{name}\n"
@@ -73,8 +73,8 @@ def test_slurm_reads_the_written_directives_as_they_were_meant(cluster, job):
 
 def test_submit_reports_a_refusal_and_leaves_nothing(cluster, job):
     files = set(job.folder.iterdir())
-    refusal = cluster.run("hpcal", "submit", job.file, "-p", "nowhere", status=1).stderr
+    refusal = cluster.run("hpcal", "submit", job.path, "-p", "nowhere", status=1).stderr
     assert refusal.startswith("Error: sbatch did not accept the job")
     assert "invalid partition" in refusal
-    assert "to start at" in cluster.run("hpcal", "submit", job.file, "--test-only").stderr
+    assert "to start at" in cluster.run("hpcal", "submit", job.path, "--test-only").stderr
     assert set(job.folder.iterdir()) == files
