@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, Method, Problem
+from hpcal.methods import Conclusion, Method, Observed, Problem
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -46,7 +47,6 @@ class Loop:
         self.method, self.prior, self.record, self.folder = method, prior, record, folder
         self.dispatcher, self.progress = dispatcher, dispatcher.progress
         self.batches = StoredBatches(folder, dispatcher.pool.map)
-        self.observed, self.has_floor = record.observed, False
         self.libraries = ThreadpoolController()
         ranks.make_room_for(record.job["method.threads"])
 
@@ -75,11 +75,13 @@ class Loop:
     def _problem(self, batches: int) -> Problem:
         """As the method sees it after that many batches."""
         self.batches.count_stored = batches
-        problem = Problem(self.prior, self.record.observed, self.record.plan_for(batches))
-        if batches and not self.has_floor:
-            self.observed = problem.with_noise_floor(self.batches[0]).observed
-            self.has_floor = True
-        return Problem(self.prior, self.observed, problem.plan) if batches else problem
+        observed = self._with_noise_floor if batches else self.record.observed
+        return Problem(self.prior, observed, self.record.plan_for(batches))
+
+    @cached_property
+    def _with_noise_floor(self) -> Observed:
+        problem = Problem(self.prior, self.record.observed, self.record.plan)
+        return problem.with_noise_floor(self.batches[0]).observed
 
     def _generator(self, index: int) -> np.random.Generator:
         return generator(self.record.job["seed"], Stage.METHOD, index)

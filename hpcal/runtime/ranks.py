@@ -31,6 +31,11 @@ def _mpi() -> Any:
     return MPI
 
 
+def srun_mpi_type(library: str) -> str:
+    """The value of `--mpi` for a library, given its name or its version text."""
+    return "pmix" if "Open MPI" in library else "pmi2"
+
+
 def join() -> bool:
     """Whether this process is one of several ranks. Without a launcher, no MPI is needed."""
     launched = max(int(os.environ.get(name, 1)) for name in _RANK_COUNTS)
@@ -46,7 +51,7 @@ def join() -> bool:
         library = mpi.get_vendor()[0]
         raise BadInput(
             f"the launcher started {launched} separate processes, not one MPI job. With {library}, "
-            f"use srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}, or its own mpiexec"
+            f"use srun --mpi={srun_mpi_type(library)}, or its own mpiexec"
         )
     return bool(mpi.COMM_WORLD.size > 1)
 

@@ -125,8 +125,9 @@ def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
 
 
 def missing_members(parts: Sequence[Part], size: int) -> Iterator[range]:
+    """The gaps between parts that do not overlap, as those of `stored_parts` do not."""
     covered = 0
     for start, stop in [*sorted((part.start, part.stop) for part in parts), (size, size)]:
         if start > covered:
             yield range(covered, start)
-        covered = max(covered, stop)
+        covered = stop

@@ -15,6 +15,7 @@ from pathlib import Path
 from hpcal.errors import BadInput, HpcalError
 from hpcal.observations.target import observe
 from hpcal.runtime.calibration import Calibration
+from hpcal.runtime.ranks import srun_mpi_type
 from hpcal.submission.options import Option, parse
 from hpcal.submission.script import batch_script, literal_pattern, shell_words, standing_options
 from hpcal.usercode import forgetting_user_modules
@@ -117,13 +118,14 @@ def _mpi_type() -> str:
         [*_PYTHON, "-c", "from mpi4py import MPI; print(MPI.Get_library_version())"],
         env=os.environ | {"MPI4PY_RC_INITIALIZE": "0"},
         capture_output=True,
+        errors="replace",
     )
     if probe.returncode:
         raise BadInput(
             "no MPI library was found: load your site's MPI module first. If only the compute "
             "nodes have it, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
         )
-    return "pmix" if b"Open MPI" in probe.stdout else "pmi2"
+    return srun_mpi_type(probe.stdout)
 
 
 def _unused_files(run: Path) -> tuple[Path, Path]:
