@@ -20,6 +20,10 @@ class MethodSettings(Section):
     simulations: Annotated[int, Field(ge=2, le=MOST_SIMULATIONS)] | None = None
     draws: int = Field(4000, ge=100, le=10_000_000)
     threads: int = Field(1, ge=1, le=1024)
+    start: Literal["eki"] | None = None
+    kernel: Literal["matern12", "matern32", "matern52", "rbf", "rational_quadratic"] | None = None
+    classic: bool | None = None
+    train_on: Annotated[int, Field(ge=1)] | None = None
 
     def plan(self, parameters: int) -> KalmanPlan:
         """Fill in the sizes that were left out, within the budget."""
@@ -42,4 +46,7 @@ class MethodSettings(Section):
             raise ValueError(f"method: {self.name} needs an ensemble of at least {smallest} here")
         if self.name == "ces" and runs < (fewest := 4 * (parameters + 1)):
             raise ValueError(f"method: ces needs at least {fewest} simulations for its emulator")
-        return KalmanPlan(ensemble, iterations, self.draws)
+        options = self.model_dump(
+            include={"start", "kernel", "classic", "train_on"}, exclude_none=True
+        )
+        return KalmanPlan(ensemble, iterations, self.draws, **options)

@@ -27,6 +27,10 @@ class KalmanPlan:
     ensemble: int
     iterations: int
     draws: int
+    start: str = "eki"  # ces's first stage
+    kernel: str = "matern52"
+    classic: bool = False
+    train_on: int = 3  # the last iterations, in the classic form
 
     @property
     def simulations(self) -> int:
