@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from hpcal.errors import BadInput, suggestion
+from hpcal.job.catalogue import AnyModel
 from hpcal.job.method import MethodSettings
-from hpcal.job.model import ModelSettings, PythonSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.job.parameters import PriorSettings
 from hpcal.job.section import Section
@@ -26,7 +26,7 @@ MOST_PARAMETERS = 200
 
 class Job(Section):
     seed: int = Field(0, ge=0)
-    model: ModelSettings
+    model: AnyModel
     parameters: dict[str, PriorSettings] = Field(default_factory=dict, max_length=MOST_PARAMETERS)
     observations: ObservationSettings | None = None
     summary: SummarySettings | None = None
@@ -51,7 +51,7 @@ class Job(Section):
         """A Python model's parameters are those that the job lists, if it lists any."""
         self.model.check_names(names, where)
         known = [*self.parameters, *self.model.fixed]
-        for name in names if self.parameters and isinstance(self.model, PythonSettings) else ():
+        for name in names if self.parameters and not self.model.standard else ():
             if name not in known:
                 raise ValueError(
                     f"{where}: there is no parameter {name!r}; {suggestion(name, known)}"
@@ -110,7 +110,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _explain(fault: ErrorDetails) -> str:
-    key = ".".join(str(part) for part in fault["loc"] if part not in ("<builtin>", "<python>"))
+    key = ".".join(map(str, fault["loc"]))
     match fault["type"]:
         case "missing":
             return f"{key} is missing"

@@ -1,5 +1,6 @@
 """From a model's output to the numbers that are compared with the observations."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ import numpy as np
 from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
 from hpcal.errors import FailedRun
+from hpcal.observations.enso import EnsoStatistics
 
 
 class WrongLength(FailedRun):
@@ -40,6 +42,17 @@ def _windows(length: int, window: int) -> tuple[Integers, Integers]:
 
 
 @dataclass(frozen=True)
+class NamedSummary:
+    """A summary whose values are known before any run."""
+
+    function: Callable[[Floats], Floats]
+    names: tuple[str, ...]
+
+    def __call__(self, values: Floats) -> Floats:
+        return self.function(values)
+
+
+@dataclass(frozen=True)
 class MonthlyMeans:
     """Averages the steps from `first_step` on, `per_month` at a time, to a record's months."""
 
@@ -64,6 +77,17 @@ class Comparison:
 
     def series(self, output: Floats) -> Floats:
         return self.to_months(output) if self.to_months else output
+
+    @property
+    def foreseen_summary_length(self) -> int | None:
+        """None where only a run or a call of the summary can tell."""
+        if self.chosen is not None:
+            return len(self.chosen)
+        if isinstance(self.summary, NamedSummary | EnsoStatistics):
+            return len(self.summary.names)
+        if isinstance(self.summary, WindowMeans) and self.series_length:
+            return math.ceil(self.series_length / self.summary.window)
+        return None
 
     def __call__(self, output: Floats) -> Floats:
         series = self.series(output)

@@ -1,7 +1,5 @@
 """What a job's observations ask of the model, and the numbers that it is to match."""
 
-import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,14 +8,13 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.covariance import Covariance
 from hpcal.errors import BadInput, FailedRun, suggestion
-from hpcal.job.model import CzSettings, ModelSettings
+from hpcal.job.model import ModelSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.methods import Observed
-from hpcal.models.cz import grid
 from hpcal.observations import enso
 from hpcal.observations.noise import stated_noise, summarise_with_noise, variances
 from hpcal.observations.records import Period, read_cpc_table
-from hpcal.observations.summaries import Comparison, MonthlyMeans, WindowMeans
+from hpcal.observations.summaries import Comparison, NamedSummary, WindowMeans
 from hpcal.seeds import Stage, generator
 
 MOST_OUTPUTS = 20_000
@@ -51,19 +48,17 @@ def define_target(
     elif is_enso or settings.start is not None or settings.end is not None:
         period = _stated_period(model, settings)
 
-    function: Callable[[Floats], Floats] = WindowMeans(summary.window or 1 if summary else 1)
-    if is_enso and period:
-        _check_enso(model, period)
-        function = enso.EnsoStatistics(period.start % 12)
-    elif summary and summary.python:
-        function = summary.python
-
     length = period.months if period else None if series is None else len(series)
-    comparison = Comparison(function, series_length=length)
-    if isinstance(model, CzSettings):
-        if settings.file:
-            _check_record_for_cz(settings.column, function)
-        model, comparison = _fit_cz(model, comparison, period)
+    comparison = Comparison(_summary_function(model, summary, period), series_length=length)
+    if period:
+        model, comparison = model.fitted_to_record(period, settings, comparison)
+    if model.output_length and not comparison.to_months:
+        if length not in (None, model.output_length):
+            raise BadInput(
+                f"the model gives {model.output_length} values a run, "
+                f"but the observations have {length}"
+            )
+        comparison = replace(comparison, series_length=model.output_length)
     if settings.statistics:
         comparison = _choose_statistics(comparison, list(settings.statistics))
     return Target(settings, model, comparison, series)
@@ -79,55 +74,26 @@ def _stated_period(model: ModelSettings, settings: ObservationSettings) -> Perio
         return Period(start, end - start + 1)
     if settings.values and end is None:
         return Period(start or 0, len(settings.values))
-    if isinstance(model, CzSettings) and start is None and end is None:
-        months = (model.steps - 1) // grid.STEPS_PER_MONTH - 12 * model.spin_up
-        if model.years and months > 0:
-            return Period(0, months)
+    if model.stated_period and start is None and end is None:
+        return model.stated_period
     raise BadInput(
         'observations: give the record\'s months, as start = "1950-01" and end = "2020-12"; '
         "its length sets the sampling error"
     )
 
 
-def _check_enso(model: ModelSettings, period: Period) -> None:
-    if period.months < enso.FEWEST_MONTHS:
-        raise BadInput(
-            f"enso_statistics needs {enso.FEWEST_MONTHS} months, and has {period.months}"
-        )
-    if isinstance(model, CzSettings) and model.season != "cycle":
-        raise BadInput('enso_statistics compares seasons, so it needs model.season = "cycle"')
-
-
-def _check_record_for_cz(column: str | None, summary: Callable[[Floats], Floats]) -> None:
-    if re.sub(r"\D", "", column or "") in ("12", "3", "4"):
-        raise BadInput(f"the cz model gives Niño-3.4, so it cannot be compared with {column}")
-    if isinstance(summary, WindowMeans):
-        raise BadInput(
-            "the cz model's events do not fall in the record's years, so compare statistics: "
-            'add [summary] with kind = "enso_statistics"'
-        )
-
-
-def _fit_cz(
-    model: CzSettings, comparison: Comparison, period: Period | None
-) -> tuple[CzSettings, Comparison]:
-    if period is None:
-        if comparison.series_length not in (None, model.steps):
+def _summary_function(
+    model: ModelSettings, summary: SummarySettings | None, period: Period | None
+) -> Callable[[Floats], Floats]:
+    if summary is None:
+        return model.own_summary or WindowMeans(1)
+    if summary.kind == "enso_statistics" and period:
+        if period.months < enso.FEWEST_MONTHS:
             raise BadInput(
-                f"the model gives {model.steps} values ({grid.STEPS_PER_YEAR} a year), "
-                f"but the observations have {comparison.series_length}"
+                f"enso_statistics needs {enso.FEWEST_MONTHS} months, and has {period.months}"
             )
-        return model, replace(comparison, series_length=model.steps)
-    # Month m holds the steps 3m - 1 to 3m + 1, and the output begins with step 1.
-    first = grid.STEPS_PER_MONTH * (12 * model.spin_up + period.start % 12) - 2
-    years = (first + grid.STEPS_PER_MONTH * period.months) / grid.STEPS_PER_YEAR
-    if model.years and model.years < years:
-        raise BadInput(
-            f"model.years is {model.years:g}, but the spin-up and the record take {years:.1f}; "
-            "leave it out"
-        )
-    to_months = MonthlyMeans(first, grid.STEPS_PER_MONTH, period.months)
-    return model.model_copy(update={"years": years}), replace(comparison, to_months=to_months)
+        return enso.EnsoStatistics(period.start % 12)
+    return summary.python or WindowMeans(summary.window or 1)
 
 
 def _choose_statistics(comparison: Comparison, names: list[str]) -> Comparison:
@@ -135,13 +101,9 @@ def _choose_statistics(comparison: Comparison, names: list[str]) -> Comparison:
     summary = comparison.summary
     if isinstance(summary, WindowMeans) and comparison.series_length is None:
         return replace(comparison, series_length=len(names) * summary.window)
-    if isinstance(summary, WindowMeans) and comparison.series_length:
-        windows = math.ceil(comparison.series_length / summary.window)
-        if windows != len(names):
-            raise BadInput(
-                f"observations.statistics has {len(names)} entries, for {windows} values"
-            )
     if not isinstance(summary, enso.EnsoStatistics):
+        if (count := comparison.foreseen_summary_length) not in (None, len(names)):
+            raise BadInput(f"observations.statistics has {len(names)} entries, for {count} values")
         return comparison
     for name in names:
         if name not in summary.names:
@@ -191,7 +153,7 @@ def _summarised(target: Target, series: Floats, seed: int) -> tuple[list[str], F
         raise BadInput(f"the summary fails on the observations: {error}") from None
     if not (np.isfinite(values).all() and np.isfinite(noise.values).all()):
         raise BadInput("the summary of the observations is not finite")
-    if isinstance(summary, enso.EnsoStatistics):
+    if isinstance(summary, NamedSummary | enso.EnsoStatistics):
         return list(summary.names), values, noise
     kind = "summary"
     if isinstance(summary, WindowMeans):

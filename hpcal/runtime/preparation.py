@@ -6,7 +6,6 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, FailedRun
 from hpcal.job.job import Job
-from hpcal.job.model import CzSettings
 from hpcal.methods import Observed
 from hpcal.observations.target import Target, observe
 from hpcal.runtime.dispatch import Dispatcher
@@ -19,7 +18,7 @@ _NO_NOISE = (
 
 def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Observed:
     """This runs the model for a twin's truth, and to see that a model has the noise it needs."""
-    if target.needs_noisy_model and isinstance(target.model, CzSettings):
+    if target.needs_noisy_model and target.model.is_deterministic:
         raise BadInput(_NO_NOISE)
     truth = target.settings.truth
     outputs: list[Floats] = []

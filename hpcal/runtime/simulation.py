@@ -13,8 +13,7 @@ from hpcal.arrays import Floats
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import Job, JobSource, load_job
 from hpcal.job.method import MOST_SIMULATIONS
-from hpcal.job.model import CzSettings, ModelSettings
-from hpcal.models.cz.labels import cz_labels
+from hpcal.job.model import ModelSettings
 from hpcal.observations.target import define_target
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.pool import open_pool
@@ -24,7 +23,7 @@ from hpcal.seeds import Stage, generator
 from hpcal.store.files import followed
 from hpcal.store.netcdf import check_parameter_name
 from hpcal.store.parts import failures_of, stored_parts
-from hpcal.store.simulations import Labels, is_replaceable, parts_folder, settled, write_simulations
+from hpcal.store.simulations import is_replaceable, parts_folder, settled, write_simulations
 
 
 def simulate(
@@ -64,13 +63,15 @@ def simulate(
 
 def _model(job: Job, fields: bool) -> ModelSettings:
     model = job.model
-    if isinstance(model, CzSettings) and model.years is None and job.observations:
+    if model.takes_length_from_record and job.observations:
         model = define_target(model, job.observations, job.summary).model
+    if not (fields or model.fields):
+        return model
     try:
-        model.check_fields(fields)
+        model.check_fields()
     except ValueError as error:
         raise BadInput(str(error)) from None
-    return model.model_copy(update={"fields": fields or model.fields})
+    return model.model_copy(update={"fields": True})
 
 
 def _run(
@@ -83,8 +84,7 @@ def _run(
     parts = dispatcher.run_batch(folder, 0, rows, stored)
     if len(failures := failures_of(parts)) == count:
         raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}")
-    labels = cz_labels(model.steps, model.fields) if isinstance(model, CzSettings) else Labels()
-    write_simulations(path, folder, parts, theta, labels, dispatcher.pool)
+    write_simulations(path, folder, parts, theta, model.labels, dispatcher.pool)
     note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
     bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
 
@@ -100,7 +100,7 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
             raise BadInput("draws come from the prior, and the job has no [parameters]")
         normal = generator(job.seed, Stage.PRIOR_DRAWS).standard_normal((draws, len(prior)))
         theta = dict(zip(prior.names, prior.from_normal(normal).T, strict=True))
-    elif prior and not isinstance(job.model, CzSettings):
+    elif prior and not job.model.standard:
         theta = {name: np.array([median]) for name, median in prior.medians().items()}
     held = job.model.fixed | dict(values)
     return theta | {name: np.full(draws or 1, float(value)) for name, value in held.items()}

@@ -1,0 +1,45 @@
+"""Which model a [model] table names."""
+
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from hpcal.errors import suggestion
+from hpcal.job.cz import CzSettings
+from hpcal.job.model import BuiltinSettings, ModelSettings, PythonSettings
+from hpcal.job.problems import Lorenz63Settings, PolynomialSettings, SineSettings
+
+BUILTIN: dict[str, type[BuiltinSettings]] = {
+    "cz": CzSettings,
+    "polynomial": PolynomialSettings,
+    "sine": SineSettings,
+    "lorenz63": Lorenz63Settings,
+}
+
+
+def _kind(table: Any) -> type[ModelSettings]:
+    if not isinstance(table, dict):
+        raise ValueError(f"should be a table, and is {table!r:.60}")
+    if "python" in table and "builtin" in table:
+        raise ValueError("give builtin or python, not both")
+    if "python" in table:
+        return PythonSettings
+    if "builtin" not in table:
+        keys = ["python", *(key for kind in BUILTIN.values() for key in kind.model_fields)]
+        typos = [f" (unknown key {k!r}; {suggestion(k, keys)})" for k in table if k not in keys]
+        names = " or ".join(f'"{name}"' for name in BUILTIN)
+        raise ValueError(f'give builtin = {names}, or python = "file.py:function"' + "".join(typos))
+    if (name := str(table["builtin"])) not in BUILTIN:
+        raise ValueError(f"there is no built-in model {name!r:.60}; {suggestion(name, BUILTIN)}")
+    return BUILTIN[name]
+
+
+def _settings(table: Any, info: ValidationInfo) -> ModelSettings:
+    return _kind(table).model_validate(table, context=info.context)
+
+
+AnyModel = Annotated[
+    ModelSettings,
+    PlainValidator(_settings),
+    PlainSerializer(lambda settings: settings.model_dump(mode="json")),
+]
