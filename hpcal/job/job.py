@@ -94,8 +94,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+        is_plain = set(map(type, value)) <= {float, int}  # far quicker, for a row of a matrix
+        return list(value) if is_plain else [_plain(item) for item in value]
+    is_matrix = getattr(value, "ndim", 0) > 1
+    return value.tolist() if hasattr(value, "tolist") and not is_matrix else value
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

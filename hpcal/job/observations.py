@@ -4,8 +4,11 @@ import datetime
 import re
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
+from hpcal.arrays import Floats
+from hpcal.job.covariances import CovarianceMatrix
 from hpcal.job.section import ExistingFile, Function, Section
 
 
@@ -23,6 +26,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+ErrorKind = Literal["noise", "discrepancy"]
 Month = Annotated[int, BeforeValidator(_month)]
 Sds = Annotated[list[NonNegativeFloat], BeforeValidator(_listed), Field(min_length=1)]
 
@@ -36,23 +40,28 @@ class ObservationSettings(Section):
     start: Month | None = None
     end: Month | None = None
     noise_sd: Sds | None = None
-    noise_cov: list[list[float]] | None = None
+    noise_cov: CovarianceMatrix | None = None
     discrepancy_sd: Sds | None = None
+    discrepancy_cov: CovarianceMatrix | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._need_one_of("truth", "values", "file", "statistics")
-        if self.noise_sd and self.noise_cov:
-            raise ValueError("give noise_sd or noise_cov, not both")
+        for error in ("noise", "discrepancy"):
+            if len(self._given(f"{error}_sd", f"{error}_cov")) > 1:
+                raise ValueError(f"give {error}_sd or {error}_cov, not both")
         if self.column and not self.file:
             raise ValueError("column goes with file")
         if self.start is not None and self.end is not None and self.start > self.end:
             raise ValueError("start comes after end")
         return self
 
-    @property
-    def has_noise(self) -> bool:
-        return any(self.noise_sd or ()) or any(map(any, self.noise_cov or ()))
+    def stated(self, error: ErrorKind) -> tuple[list[float] | None, Floats | None]:
+        """Its sds and its covariance matrix, of which at most one is given."""
+        return getattr(self, f"{error}_sd"), getattr(self, f"{error}_cov")
+
+    def has(self, error: ErrorKind) -> bool:
+        return any(np.any(form) for form in self.stated(error) if form is not None)
 
 
 class SummarySettings(Section):

@@ -46,7 +46,7 @@ def _existing(path: Any, info: ValidationInfo) -> Path:
     return found
 
 
-def _existing_file(path: Any, info: ValidationInfo) -> Path:
+def existing_file(path: Any, info: ValidationInfo) -> Path:
     if (found := _existing(path, info)).is_dir():
         raise ValueError(f"{found} is a folder, not a file")
     return found
@@ -56,7 +56,7 @@ def _function(reference: Any, info: ValidationInfo) -> UserFunction:
     file, _, name = str(reference).rpartition(":")
     if not file or not name.isidentifier():
         raise ValueError(f'should look like "file.py:function", and is {reference!r}')
-    path = _existing_file(file, info)
+    path = existing_file(file, info)
     return UserFunction(path, name, path.read_bytes())
 
 
@@ -68,7 +68,7 @@ def _by_contents(function: UserFunction) -> dict[str, Any]:
 # A stored job names its files by their contents: they may move, but not change.
 ExistingPath = Annotated[Path, PlainValidator(_existing)]
 ExistingFile = Annotated[
-    Path, PlainValidator(_existing_file), PlainSerializer(lambda path: checksum(path))
+    Path, PlainValidator(existing_file), PlainSerializer(lambda path: checksum(path))
 ]
 Function = Annotated[
     UserFunction,

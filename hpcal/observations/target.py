@@ -12,7 +12,7 @@ from hpcal.job.model import ModelSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.methods import Observed
 from hpcal.observations import enso
-from hpcal.observations.noise import stated_noise, summarise_with_noise, variances
+from hpcal.observations.noise import check_error_size, stated_error, summarise_with_noise
 from hpcal.observations.records import Period, read_cpc_table
 from hpcal.observations.summaries import Comparison, NamedSummary, WindowMeans
 from hpcal.seeds import Stage, generator
@@ -31,8 +31,8 @@ class Target:
     def needs_noisy_model(self) -> bool:
         """Without any error, a model that repeats itself exactly has a point for a posterior."""
         has_sampling_error = isinstance(self.comparison.summary, enso.EnsoStatistics)
-        has_discrepancy = any(self.settings.discrepancy_sd or ())
-        return not (self.settings.has_noise or has_discrepancy or has_sampling_error)
+        has_stated_error = self.settings.has("noise") or self.settings.has("discrepancy")
+        return not (has_stated_error or has_sampling_error)
 
 
 def define_target(
@@ -61,6 +61,10 @@ def define_target(
         comparison = replace(comparison, series_length=model.output_length)
     if settings.statistics:
         comparison = _choose_statistics(comparison, list(settings.statistics))
+    if comparison.series_length:
+        check_error_size(settings, "noise", comparison.series_length)
+    if count := comparison.foreseen_summary_length:
+        check_error_size(settings, "discrepancy", count)
     return Target(settings, model, comparison, series)
 
 
@@ -118,7 +122,7 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
     if true_output is not None:
         series = target.comparison.series(true_output)
         rng = generator(seed, Stage.OBSERVATION_NOISE)
-        series = series + stated_noise(settings, len(series)).draw(rng, 1)[0]
+        series = series + stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
     if series is None:
         names, values, noise = _ready_statistics(target)
     else:
@@ -127,7 +131,7 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
         raise BadInput(
             f"{len(values)} values are over the limit of {MOST_OUTPUTS}; add a [summary]"
         )
-    noise = noise.plus(variances(settings.discrepancy_sd, len(values), "discrepancy_sd"))
+    noise = noise + stated_error(settings, "discrepancy", len(values))
     return Observed(names, values, noise, np.empty(0) if series is None else series)
 
 
@@ -135,17 +139,19 @@ def _ready_statistics(target: Target) -> tuple[list[str], Floats, Covariance]:
     statistics, comparison = target.settings.statistics or {}, target.comparison
     noise = Covariance(np.zeros(len(statistics)))
     if isinstance(comparison.summary, WindowMeans) and comparison.series_length:
-        noise = comparison.summary.noise(stated_noise(target.settings, comparison.series_length))
-    elif target.settings.has_noise:
+        noise = comparison.summary.noise(
+            stated_error(target.settings, "noise", comparison.series_length)
+        )
+    elif target.settings.has("noise"):
         raise BadInput(
             "noise applies before the summary, and statistics come after it: "
-            "give their error as observations.discrepancy_sd"
+            "give their error as observations.discrepancy_sd or discrepancy_cov"
         )
     return list(statistics), np.array(list(statistics.values())), noise
 
 
 def _summarised(target: Target, series: Floats, seed: int) -> tuple[list[str], Floats, Covariance]:
-    summary, stated = target.comparison.summary, stated_noise(target.settings, len(series))
+    summary, stated = target.comparison.summary, stated_error(target.settings, "noise", len(series))
     rng = generator(seed, Stage.NOISE_THROUGH_SUMMARY)
     try:
         values, noise = summarise_with_noise(summary, series, stated, rng)
