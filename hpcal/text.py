@@ -8,6 +8,7 @@ from hpcal.results import Status, Summary
 
 _VERDICTS = {
     "ok": "ok",
+    "gaussian": "Gaussian approximation",
     "best_fit": "best fit only",
     "unreliable": "UNRELIABLE. Do not trust this result.",
     "misfit": "MISFIT. The model does not fit the observations, so no interval can be trusted.",

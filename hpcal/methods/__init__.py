@@ -31,6 +31,8 @@ class KalmanPlan:
     kernel: str = "matern52"
     classic: bool = False
     train_on: int = 3  # the last iterations, in the classic form
+    localisation: bool = False  # eki's, as is inflation
+    inflation: bool = False
 
     @property
     def simulations(self) -> int:
@@ -74,7 +76,7 @@ class Runs:
 @dataclass(frozen=True)
 class Conclusion:
     draws: Floats  # (chain, draw, p), in the user's units
-    verdict: str  # "ok", "misfit", "unreliable" or "best_fit"
+    verdict: str  # "ok", "misfit", "unreliable", "gaussian" or "best_fit"
     warnings: list[str]
     diagnostics: dict[str, Any]
     by_parameter: dict[str, Floats] = field(default_factory=dict)  # each (p,)
