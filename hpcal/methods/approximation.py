@@ -7,30 +7,57 @@ import numpy as np
 
 from hpcal.methods import Conclusion, Problem, Runs
 from hpcal.methods.ensembles import white_draws
-from hpcal.methods.kalman import State, View, shrinkage, unchecked
+from hpcal.methods.kalman import USUAL_STEPS, State, View, is_flat, shrinkage, unchecked
 from hpcal.methods.linear import Cloud
 from hpcal.methods.linearisation import Linearisation
+from hpcal.methods.misfit import Fit
 
 NEAR = 1.0  # sds: another step would teach an emulator little
 STATIONARY = 0.2
+JITTER = 4.0  # sds
+EXACT_SHARE = 0.5  # of the error, that is scatter
+SLOWEST = 4
 SAMPLING_ERROR = 0.15  # sds, that the scatter may leave in the mean
 RUNS_TO_PLACE_FAILURES = 400
-MOST_CURVATURE = 0.75  # of an error's variance
+MOST_CURVATURE = 0.6  # of an error's variance
+MOST_NOISE_TREND = 0.7  # in the logarithm of its variance, over one sd
 CHAINS = 4
 CHECKED_DRAWS = 200
 
-# From a state, its view, its target and the longest step allowed, to the next state.
+# From a state, its view, its target and the most that a variance may shrink, to the next state.
 Relax = Callable[[State, View, Cloud, float, np.random.Generator], State]
 
 
-def step(
+def pace(state: State) -> float:
+    """The share of a full step. Shorter ones average out a target that jitters (Kesten 1958)."""
+    setbacks = np.sum((state.moves[:-1] < state.moves[1:]) & (state.moves[1:] < JITTER))
+    return 1 / min(1 + int(setbacks), SLOWEST)
+
+
+def _advance(
     relax: Relax, state: State, view: View, steps_left: int, rng: np.random.Generator
 ) -> State:
     target, limit = view.linear.target(state.gaussian), np.inf
-    if not view.linear.is_measured:  # or else the scatter would hold the ensemble back
+    # A plane that is not known to be exact may point to a false minimum, so it is not rushed at.
+    if not view.linear.is_measured or view.linear.errors.share.max() > EXACT_SHARE:
         needed = np.linalg.norm(state.gaussian.axes @ target.inverse, 2) ** 2
         limit = shrinkage(float(needed), steps_left)
-    state = relax(state, view, target, limit, rng)
+    return relax(state, view, target, limit, rng)
+
+
+def step(
+    relax: Relax,
+    problem: Problem,
+    state: State,
+    batch: Runs,
+    steps_left: int,
+    rng: np.random.Generator,
+) -> State:
+    """As a first stage, a method has converged once it is near its target."""
+    if state.iteration and is_flat(batch):
+        return replace(state, converged=True)
+    # The last steps are left free: each full one squares the error of a smooth model's plane.
+    state = _advance(relax, state, View.of(problem, state.gaussian, [batch]), steps_left - 2, rng)
     return replace(state, converged=bool(state.moves[-1] < NEAR))
 
 
@@ -39,7 +66,8 @@ def update(
 ) -> State:
     """On its own, a method goes on until it is stationary and has pooled enough runs."""
     view = View.of(problem, state.gaussian, batches)
-    state = step(relax, state, view, (problem.plan.iterations - state.iteration) // 2, rng)
+    steps_left = min(problem.plan.iterations // 2, USUAL_STEPS) - state.iteration
+    state = _advance(relax, state, view, steps_left, rng)
     runs, sound = len(view.linear.white), view.ground.sound
     is_done = (
         state.moves[-1] < STATIONARY
@@ -56,21 +84,18 @@ def conclude(
     view = View.of(problem, state.gaussian, batches)
     linear, is_stationary = view.linear, state.moves[-1] < NEAR
     gaussian = linear.target(state.gaussian) if is_stationary else state.gaussian
-    count = CHAINS * -(-problem.plan.draws // CHAINS)
-    draws = gaussian.colour(white_draws(count, len(gaussian.axes), rng))
-    draws = view.ground.cleared(draws, gaussian, rng)
+    shape = CHAINS * -(-problem.plan.draws // CHAINS), len(gaussian.axes)
+    white = white_draws(*shape, rng) if shape[0] > shape[1] else rng.standard_normal(shape)
+    draws = view.ground.cleared(gaussian.colour(white), gaussian, rng)
     fit = linear.check_fit(draws[:CHECKED_DRAWS], rng)
 
-    doubts = []
     if len(linear.slope) < len(problem.prior) or not linear.is_measured:
         fit = unchecked(fit)
-        doubts.append("The ensemble is too small to span the parameters and check the fit.")
-    elif not fit.is_measured:
-        doubts.append("Too few runs to measure the model's scatter: allow more simulations.")
+        doubts = ["The ensemble is too small to span the parameters and check the fit."]
+    else:
+        doubts = _doubts_of_plane(linear, fit, batches[0])
     if not is_stationary:
         doubts.append("The ensemble never became stationary: allow more iterations, or use ces.")
-    if _is_curved(linear, fit.is_inflated):
-        doubts.append("The model is too far from linear for a Gaussian approximation: use ces.")
     remark = (
         "This is a Gaussian approximation. It is exact for a linear model with normal priors, and "
         "shows one mode at most: for the posterior itself, use ces."
@@ -78,12 +103,19 @@ def conclude(
     return Conclusion(
         problem.prior.from_normal(draws).reshape(CHAINS, -1, len(problem.prior)),
         fit.verdict(doubts, otherwise="gaussian"),
-        fit.warnings() + doubts + [remark],
+        fit.warnings() + doubts + linear.warnings() + [remark],
         fit.diagnostics() | state.diagnostics() | {"pooled_runs": len(linear.white)},
     )
 
 
-def _is_curved(linear: Linearisation, is_inflated: bool) -> bool:
-    """Where the runs are too few to tell curvature from noise, any large scatter counts."""
+def _doubts_of_plane(linear: Linearisation, fit: Fit, first: Runs) -> list[str]:
+    if not fit.is_measured:
+        return ["Too few runs to measure the model's scatter: allow more simulations."]
+    # Where the runs are too few to tell curvature from noise, any large scatter counts.
     curvature = linear.curvature()
-    return is_inflated if curvature is None else curvature > MOST_CURVATURE
+    is_curved = fit.is_inflated if curvature is None else curvature > MOST_CURVATURE
+    if is_curved or (fit.is_inflated and linear.explains_little(first)):
+        return ["The model is too far from linear for a Gaussian approximation: use ces."]
+    if linear.errors.share.mean() > EXACT_SHARE and linear.noise_trend() > MOST_NOISE_TREND:
+        return ["The model's noise changes with the parameters, which only ces can learn from."]
+    return []

@@ -11,12 +11,9 @@ from functools import partial
 import numpy as np
 
 from hpcal.methods import Conclusion, Problem, Runs, kalman, subspace
-from hpcal.methods.ensembles import white_draws
-from hpcal.methods.kalman import State, View, distance, shrinkage, unchecked
-from hpcal.methods.linearisation import Linearisation
+from hpcal.methods.kalman import USUAL_STEPS, State, View, distance, is_flat, shrinkage, unchecked
 
 CONVERGED = 0.9  # of the likelihood was in before the last step
-UNMOVED = 0.7  # of the prior's sd
 
 start, propose = kalman.start, kalman.propose
 
@@ -40,11 +37,10 @@ def _absorb(state: State, view: View, steps_left: int, rng: np.random.Generator)
     dt = view.longest_step(partial(view.linear.posterior, before), dt, rng)
 
     after = view.linear.posterior(before, dt)
-    ensemble = after.colour(white_draws(len(state.ensemble), len(after.axes), rng))
-    ensemble = view.ground.cleared(ensemble, after, rng)
+    ensemble = view.members(after, rng)
     return replace(
         replace(state, steps=steps).after(ensemble, after, dt, distance(before, after)),
-        absorbed=np.linalg.qr(np.c_[absorbed, np.sqrt(dt) * slope].T, mode="r").T,
+        absorbed=np.linalg.qr(np.c_[absorbed, np.sqrt(dt) * slope].T).R.T,
         converged=bool(dt == remaining <= 1 - CONVERGED),
     )
 
@@ -52,6 +48,8 @@ def _absorb(state: State, view: View, steps_left: int, rng: np.random.Generator)
 def step(
     problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
 ) -> State:
+    if state.iteration and is_flat(batch):
+        return replace(state, converged=True)
     return _absorb(state, View.of(problem, state.gaussian, [batch]), steps_left, rng)
 
 
@@ -62,7 +60,11 @@ def update(
     steps_left = problem.plan.iterations - state.iteration - 2
     if _leaves_span(problem):
         return subspace.step(problem, state, batches, steps_left, rng)
-    return _absorb(state, View.of(problem, state.gaussian, batches), steps_left, rng)
+    view, gaussian = View.of(problem, state.gaussian, batches), state.gaussian
+    if len(view.linear.slope) < len(gaussian.axes) and steps_left > 0:
+        # Failures have left some directions untried. The next batch is pooled with this one.
+        return state.after(view.members(gaussian, rng), gaussian, 0, 0)
+    return _absorb(state, view, min(steps_left, USUAL_STEPS - state.iteration), rng)
 
 
 def _leaves_span(problem: Problem) -> bool:
@@ -72,25 +74,30 @@ def _leaves_span(problem: Problem) -> bool:
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    prior, centre = problem.prior, state.gaussian.centre[None]
+    prior, gaussian = problem.prior, state.gaussian
     if _leaves_span(problem):
-        linear = Linearisation.of(problem, batches[-1], kalman.standard_normal(len(prior)))
+        view = subspace.view_of(problem, state, batches)
     else:
-        linear = View.of(problem, state.gaussian, batches).linear
+        view = View.of(problem, gaussian, batches)
+    linear, centre = view.linear, view.ground.nearest_sound(gaussian)[None]
     fit, doubts = linear.check_fit(centre, rng), []
-    has_searched = len(linear.slope) == len(prior) or (problem.plan.inflation and state.converged)
+    has_searched = len(linear.slope) == len(prior) or (
+        problem.plan.inflation and state.iteration > subspace.sweep(state)
+    )
     if not has_searched or ((fit.failed or fit.is_doubtful) and not linear.is_measured):
         fit = unchecked(fit)
         doubts.append("The ensemble is too small to be sure of the fit: allow more simulations.")
-    elif fit.is_inflated and np.linalg.norm(linear.cloud.axes, -2) > UNMOVED:
+    elif fit.is_inflated and linear.explains_little(batches[0]):
         doubts.append("The model is too far from linear for eki to find a direction: use ces.")
+    elif fit.is_inflated and not fit.is_measured:
+        doubts.append("The runs scatter widely, and are too few to tell why: use more members.")
     remarks = ["eki gives a best fit. The ensemble's spread is not a posterior: for that, use ces."]
     if not state.converged:
         remarks.append("The ensemble was still moving at the last iteration: allow more.")
     return Conclusion(
         prior.from_normal(state.ensemble)[None],
         fit.verdict(doubts, otherwise="best_fit"),
-        fit.warnings() + doubts + remarks,
+        fit.warnings() + doubts + linear.warnings() + remarks,
         fit.diagnostics() | state.diagnostics(),
         {"best_fit": prior.from_normal(centre)[0]},
     )

@@ -47,7 +47,7 @@ def _relax(
         centre = kept * frame.whiten(state.gaussian.centre)
         return nested(Cloud(centre, sds[:, None] * axes, axes.T / sds), frame)
 
-    dt = LONGEST_STEP
+    dt = LONGEST_STEP * approximation.pace(state)
     if rates[0] > most_shrinkage:
         dt = min(dt, np.log(most_shrinkage) / (2 * rates[0]))
     dt = view.longest_step(gaussian, dt, rng)
@@ -61,8 +61,7 @@ def _relax(
 def step(
     problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
 ) -> State:
-    view = View.of(problem, state.gaussian, [batch])
-    return approximation.step(_relax, state, view, steps_left, rng)
+    return approximation.step(_relax, problem, state, batch, steps_left, rng)
 
 
 def update(

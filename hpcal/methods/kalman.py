@@ -5,23 +5,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hpcal.arrays import Floats, Mask
+from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.ensembles import covering
-from hpcal.methods.failures import failing_region
+from hpcal.methods.ensembles import covering, white_draws
+from hpcal.methods.ground import Ground
 from hpcal.methods.linear import Cloud
 from hpcal.methods.linearisation import Linearisation
 from hpcal.methods.misfit import Fit
 
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction
+USUAL_STEPS = 8  # to reach the posterior, however many more are allowed
 MOST_HALVINGS = 100
 MOST_POOLED = 20_000  # runs
 POOLED_WIDTH = 1.4  # of the ensemble's sd
-TRIAL_DRAWS = 2000
-LEAST_SOUND = 0.02  # of a Gaussian, outside the region where runs fail
-NEIGHBOURS = 3
-
-Region = Callable[[Floats], Mask]
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,7 @@ class State:
     moves: Floats = field(default_factory=lambda: np.empty(0))  # how far each had to go, in sds
     absorbed: Floats | None = None  # eki: (p, p), a root of the precision that its steps took in
     secants: Secants | None = None  # eki, with localisation or inflation
+    scatter: Floats | None = None  # the same, without a stated noise: (d,) variances
 
     def after(self, ensemble: Floats, gaussian: Cloud, step: float, move: float) -> "State":
         return replace(
@@ -96,56 +93,25 @@ def unchecked(fit: Fit) -> Fit:
     return replace(fit, at_fault=[], failed=False, is_doubtful=False)
 
 
+def is_flat(runs: Runs) -> bool:
+    """They all lie on one plateau of the model."""
+    return not np.ptp(runs.summary[runs.sound], axis=0).any()
+
+
 def pooled(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> Runs:
-    """The last batch, and those before it that lie as it does or are needed to span it."""
-    pool, rank = [batches[-1]], len(gaussian.axes)
+    """The last batch, and those before it that lie as it does or are needed for a plane."""
+    pool, rank, count = [batches[-1]], len(gaussian.axes), batches[-1].sound.sum()
     for index in reversed(range(len(batches) - 1)):
-        if (count := sum(int(runs.sound.sum()) for runs in pool)) >= MOST_POOLED:
+        if count >= MOST_POOLED and not is_flat(pool[0]):
             break
         white = gaussian.whiten(problem.prior.to_normal(batches[index].theta))
         widest = np.linalg.norm(white, 2) / (np.sqrt(len(white)) + np.sqrt(rank))
-        if count > rank and (widest > POOLED_WIDTH or white.std() < 0.5 / POOLED_WIDTH):
+        is_apart = widest > POOLED_WIDTH or white.std() < 0.5 / POOLED_WIDTH
+        if is_apart and count > rank and not is_flat(Runs.joined(pool)):
             break
         pool.insert(0, batches[index])
+        count += pool[0].sound.sum()
     return Runs.joined(pool)
-
-
-@dataclass(frozen=True)
-class Ground:
-    """Where runs have failed, and so where the next ensemble may go."""
-
-    points: Floats
-    sound: Mask
-    focus: Cloud
-    region: Region | None
-
-    @staticmethod
-    def of(problem: Problem, batches: Sequence[Runs], focus: Cloud) -> "Ground":
-        runs = Runs.joined(batches[-max(MOST_POOLED // problem.plan.ensemble, 1) :])
-        points, sound = problem.prior.to_normal(runs.theta), runs.sound
-        return Ground(points, sound, focus, failing_region(points, sound, focus))
-
-    def bears(self, gaussian: Cloud, rng: np.random.Generator) -> bool:
-        if self.region:
-            return len(self.draws(gaussian, TRIAL_DRAWS, rng)) >= LEAST_SOUND * TRIAL_DRAWS
-        # The runs may yet be too few to prove a region, and a batch that mostly fails ends the job.
-        apart = np.linalg.norm((self.points - gaussian.centre) @ self.focus.inverse, axis=1)
-        return bool(self.sound[np.argsort(apart)[:NEIGHBOURS]].any())
-
-    def draws(self, gaussian: Cloud, tries: int, rng: np.random.Generator) -> Floats:
-        points = gaussian.colour(rng.standard_normal((tries, len(gaussian.axes))))
-        return points[~self.region(points)] if self.region else points
-
-    def cleared(self, points: Floats, gaussian: Cloud, rng: np.random.Generator) -> Floats:
-        """Those in the region where runs fail are drawn again, as far as that succeeds."""
-        points = points.copy()
-        lost = np.flatnonzero(self.region(points)) if self.region else np.empty(0, int)
-        for _ in range(round(2 / LEAST_SOUND)):
-            if not len(lost):
-                break
-            found = self.draws(gaussian, max(len(lost), TRIAL_DRAWS), rng)[: len(lost)]
-            points[lost[: len(found)]], lost = found, lost[len(found) :]
-        return points
 
 
 @dataclass(frozen=True)
@@ -159,6 +125,11 @@ class View:
     def of(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> "View":
         linear = Linearisation.of(problem, pooled(problem, gaussian, batches), gaussian)
         return View(linear, Ground.of(problem, batches, gaussian))
+
+    def members(self, gaussian: Cloud, rng: np.random.Generator) -> Floats:
+        """A square-root update, then a random rotation: new points, with exactly these moments."""
+        white = white_draws(self.linear.problem.plan.ensemble, len(gaussian.axes), rng)
+        return self.ground.cleared(gaussian.colour(white), gaussian, rng)
 
     def longest_step(
         self, path: Callable[[float], Cloud], step: float, rng: np.random.Generator

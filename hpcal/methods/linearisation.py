@@ -14,6 +14,8 @@ from hpcal.methods.misfit import Fit, check_fit
 SPARE_RUNS = 4  # beyond the parameters: the scatter is measured on them
 FARTHEST_TOWARD_BOUND = 5.0  # in z; farther out, members can no longer be told apart
 SAFE_REACH = 3.0  # in sds of the runs
+MOST_UNEXPLAINED = 0.25  # of the outputs' variance under the prior
+LEAST_INFORMATION = 0.05  # of the prior's precision
 MOST_RUNS_FOR_CURVATURE = 2000
 
 
@@ -55,7 +57,9 @@ class Linearisation:
         slope = prior.axes @ self.cloud.inverse @ self.slope * np.sqrt(power)
         level = (self.level + self.cloud.whiten(prior.centre) @ self.slope) * np.sqrt(power)
         offset = np.r_[np.zeros(len(slope)), level]
-        return self._bounded(nested(_least_squares(np.c_[np.eye(len(slope)), slope], offset), prior))
+        return self._bounded(
+            nested(_least_squares(np.c_[np.eye(len(slope)), slope], offset), prior)
+        )
 
     def target(self, current: Cloud, power: float = 1.0) -> Cloud:
         """The plane's posterior under the true prior. Across the runs' span it is `current`."""
@@ -79,7 +83,7 @@ class Linearisation:
         return bool(distance <= SAFE_REACH or bend <= np.linalg.norm(move @ self.slope))
 
     def curvature(self) -> float | None:
-        """The greatest share of any error's variance that a parabola explains, if it can be told."""
+        """The greatest share of any error's variance that a parabola explains, if runs allow."""
         white = self.white[:MOST_RUNS_FOR_CURVATURE]
         first, second = np.triu_indices(white.shape[1])
         if (spare := len(white) - len(first) - white.shape[1] - 1) < max(len(white) / 4, 2):
@@ -94,9 +98,34 @@ class Linearisation:
         total = np.diag(1 - self.errors.share + 1e-9) + errors.T @ errors / len(white)
         return float(np.linalg.eigvals(np.linalg.solve(total, explained / len(white))).real.max())
 
+    def explains_little(self, first: Runs) -> bool:
+        """The scatter is still much of all that the outputs vary in `first`, the prior's batch."""
+        observed = self.problem.observed
+        stated = observed.noise.variances > observed.floor
+        weights = 1 / observed.noise.variances[stated]
+        overall = first.summary[usable(first, observed)].var(axis=0)[stated] @ weights
+        return bool(self.plane.residuals.var(axis=0)[stated] @ weights > MOST_UNEXPLAINED * overall)
+
+    def noise_trend(self) -> float:
+        """How much the scatter's log variance changes over one sd of the runs, beyond chance."""
+        sizes = np.log(np.sum((self.plane.held_out @ self.errors.transform) ** 2, axis=1) + 1e-100)
+        trend = fit_plane(self.white, sizes[:, None])
+        chance = len(trend.slope) * trend.residuals.var() / len(sizes)
+        return float(np.sqrt(max(np.sum(trend.slope**2) - 3 * chance, 0)))
+
+    def warnings(self) -> list[str]:
+        is_level = np.sum((self.cloud.inverse @ self.slope) ** 2) < LEAST_INFORMATION
+        return ["Against their noise, the outputs show no trend with any parameter."] * int(
+            is_level
+        )
+
+    def residuals(self, points: Floats) -> Floats:
+        """The plane less the observations, in their own units."""
+        return self.plane.level + self.cloud.whiten(points) @ self.plane.slope
+
     def check_fit(self, points: Floats, rng: np.random.Generator) -> Fit:
-        residuals = self.plane.level + self.cloud.whiten(points) @ self.plane.slope
-        return check_fit(self.problem.observed, self.errors, residuals, np.ones(len(points)), rng)
+        residuals, scale = self.residuals(points), np.ones(len(points))
+        return check_fit(self.problem.observed, self.errors, residuals, scale, rng)
 
 
 def nested(inner: Cloud, outer: Cloud) -> Cloud:
@@ -105,7 +134,7 @@ def nested(inner: Cloud, outer: Cloud) -> Cloud:
 
 
 def _least_squares(slope: Floats, offset: Floats) -> Cloud:
-    """The Gaussian exp(-|offset + x @ slope|²/2). Its precision is never formed: it can span 1e16."""
+    """The Gaussian exp(-|offset + x @ slope|²/2), without its precision, which can span 1e16."""
     left, sizes, right = np.linalg.svd(slope, full_matrices=False)
     axes = (left / sizes).T
     return Cloud(-(right @ offset) @ axes, axes, left * sizes)

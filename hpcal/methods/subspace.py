@@ -7,6 +7,7 @@ rids that slope of chance correlations. *Inflation* gives the ensemble its sprea
 directions that it has not tried lately.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,13 +16,14 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.ensembles import white_draws
 from hpcal.methods.kalman import Ground, Secants, State, View, shrinkage
 from hpcal.methods.linear import Cloud
 from hpcal.methods.linearisation import Linearisation
 
 SETTLED = 0.1  # sds
 CORRECTIONS = 50
+MEMBERS_PER_SPARE = 5
+REMEMBERED = 5  # batches
 INDEPENDENT = 0.05  # of a direction must be new, or its response says little about that part
 
 
@@ -32,29 +34,60 @@ def step(
     steps_left: int,
     rng: np.random.Generator,
 ) -> State:
-    before, (size, parameters) = state.gaussian, state.ensemble.shape
-    linear = Linearisation.of(problem, batches[-1], before)
-    view = View(linear, Ground.of(problem, batches, before))
+    if _draws_noise(problem):
+        state = replace(state, scatter=_scatter(problem, state, batches[-1]))
+    view = view_of(problem, state, batches, state.gaussian)
+    linear = view.linear
     strength = np.linalg.svd(linear.cloud.inverse @ linear.slope, compute_uv=False) ** 2
 
     # The last share of the likelihood waits until a sweep through all directions finds no gain.
-    moves = np.r_[state.moves, linear.target(before).distance(linear.cloud.centre)]
-    sweep = -(-parameters // max(size - 2, 1))
-    is_settled = len(moves) > sweep and np.linalg.norm(moves[-sweep:]) < SETTLED * sweep**0.5
+    moves = np.r_[state.moves, linear.target(state.gaussian).distance(linear.cloud.centre)]
+    is_settled = len(moves) > sweep(state) and np.mean(moves[-sweep(state) :] ** 2) < SETTLED**2
     taken = state.steps.sum()
     power = 1.0 if is_settled else _next_power(taken, strength[0], steps_left)
-    centre = _trusted(view, linear.target(before, power), rng).centre
+    centre = _trusted(view, linear.target(state.gaussian, power), rng).centre
 
-    secants = _remembered(state.secants, linear, parameters + size)
-    level = linear.plane.level + linear.cloud.whiten(centre) @ linear.plane.slope
-    power_ahead = _next_power(power, strength[0], steps_left - 1)
-    ahead = _toward_best_fit(problem, secants, centre, level, power_ahead)
-    axes = _next_span(ahead, secants, min(size - 1, parameters), problem.plan.inflation, rng)
+    secants = _remembered(state.secants, linear, sum(state.ensemble.shape))
+    next_power = _next_power(power, strength[0], steps_left - 1)
+    ahead = _toward_best_fit(linear, secants, centre, next_power)
+    axes = _next_span(problem, state.iteration, ahead, secants, rng)
     spread = (1 + power * strength.mean()) ** -0.5
+    if _draws_noise(problem):  # the slope has to stand out from the noise of all the outputs
+        spread = min(spread * len(problem.observed.values) ** 0.5, 1)
     after = Cloud(centre, spread * axes, axes.T / spread)
-    ensemble = after.colour(white_draws(size, len(axes), rng))
-    stepped = state.after(ensemble, after, max(power - taken, 0), moves[-1])
+    stepped = state.after(view.members(after, rng), after, max(power - taken, 0), moves[-1])
     return replace(stepped, secants=secants, converged=bool(is_settled))
+
+
+def _draws_noise(problem: Problem) -> bool:
+    return bool(np.any(problem.observed.floor))
+
+
+def sweep(state: State) -> int:
+    """The iterations in which inflation tries every direction."""
+    return math.ceil(len(state.gaussian.centre) / max(len(state.gaussian.axes) - 1, 0.5))
+
+
+def view_of(
+    problem: Problem, state: State, batches: Sequence[Runs], span: Cloud | None = None
+) -> View:
+    """Of the last batch alone, which lies within `span`."""
+    if state.scatter is not None:
+        noise = problem.observed.noise.plus(state.scatter)
+        problem = replace(problem, observed=replace(problem.observed, noise=noise))
+    span = span or Cloud.of(problem.prior.to_normal(batches[-1].theta))
+    return View(Linearisation.of(problem, batches[-1], span), Ground.of(problem, batches, span))
+
+
+def _scatter(problem: Problem, state: State, batch: Runs) -> Floats:
+    """Each output's variance about the plane: the mean over the batches, from their spare runs."""
+    linear = Linearisation.of(problem, batch, state.gaussian)
+    if (spare := len(linear.white) - len(linear.slope) - 1) == 0:
+        return batch.summary[batch.sound].var(axis=0) if state.scatter is None else state.scatter
+    latest = np.sum(linear.plane.residuals**2, axis=0) / spare
+    if state.scatter is None:
+        return latest
+    return state.scatter + (latest - state.scatter) / min(state.iteration, REMEMBERED)
 
 
 def _next_power(taken: float, strength: float, steps_left: int) -> float:
@@ -102,25 +135,30 @@ def estimate_slope(secants: Secants, localised: bool) -> Floats:
 
 
 def _toward_best_fit(
-    problem: Problem, secants: Secants, centre: Floats, level: Floats, power: float
+    linear: Linearisation, secants: Secants, centre: Floats, power: float
 ) -> Floats:
-    """The Gauss-Newton step from `centre`, where the model misses the observations by `level`."""
-    noise = problem.observed.noise
+    """The Gauss-Newton step from `centre`."""
+    noise = linear.problem.observed.noise
     kept = noise.variances > 0  # only a constant output has no floor
-    slope = estimate_slope(secants, problem.plan.localisation)[:, kept]
-    noise = noise.of(kept).plus(1e-12 * noise.variances[kept])
-    weighted = power * noise.solve(slope.T)
+    slope = estimate_slope(secants, linear.problem.plan.localisation)[:, kept]
+    weighted = power * noise.of(kept).plus(1e-12 * noise.variances[kept]).solve(slope.T)
     sizes, axes = np.linalg.eigh(slope @ weighted)
-    return -axes @ ((centre + level[kept] @ weighted) @ axes / (1 + sizes.clip(1e-14 * sizes[-1])))
+    gradient = centre + linear.residuals(centre)[kept] @ weighted
+    return -axes @ (gradient @ axes / (1 + sizes.clip(1e-14 * sizes[-1])))
 
 
 def _next_span(
-    ahead: Floats, secants: Secants, rank: int, inflated: bool, rng: np.random.Generator
+    problem: Problem, iteration: int, ahead: Floats, secants: Secants, rng: np.random.Generator
 ) -> Floats:
     """Orthonormal rows: `ahead`, and new directions or else the last ensemble's."""
-    parameters, others = len(ahead), secants.directions[: rank - 1]
-    if inflated or len(others) < rank - 1:
-        recent = secants.directions[: parameters - rank]
-        tried = np.r_[recent, [ahead], rng.standard_normal((rank - 1, parameters))]
-        others = np.linalg.qr(tried.T).Q.T[len(recent) + 1 :]
-    return np.linalg.qr(np.r_[[ahead], others].T).Q.T
+    size, parameters = problem.plan.ensemble, len(ahead)
+    spare = (size + 1) // MEMBERS_PER_SPARE if _draws_noise(problem) else 0
+    rank = min(size - 1 - spare, parameters)
+    # Two members have one direction, which takes the two roles in turn.
+    kept = np.empty((0, parameters)) if rank == 1 and iteration % 2 else ahead[None]
+    others = secants.directions[: (count := rank - len(kept))]
+    if problem.plan.inflation or len(others) < count:
+        tried = np.r_[secants.directions[: parameters - rank], kept]
+        basis = np.linalg.qr(np.r_[tried, rng.standard_normal((count, parameters))].T).Q
+        others = basis.T[len(tried) :]
+    return np.linalg.qr(np.r_[kept, others].T).Q.T

@@ -31,17 +31,18 @@ def _relax(
         centre, root = dt * sizes**2 / precision * goal, np.sqrt(precision)
         return nested(Cloud(axes @ centre, (axes / root).T, axes * root), state.gaussian)
 
-    dt = view.longest_step(gaussian, min(1.0, most_shrinkage / sizes[0] ** 2), rng)
-    end = gaussian(dt)
-    ensemble = view.ground.cleared(end.colour(sigma_points(*state.ensemble.shape, rng)), end, rng)
+    dt = view.longest_step(
+        gaussian, min(approximation.pace(state), most_shrinkage / sizes[0] ** 2), rng
+    )
+    end, white = gaussian(dt), sigma_points(len(state.ensemble), len(axes), rng)
+    ensemble = view.ground.cleared(end.colour(white), end, rng)
     return state.after(ensemble, end, dt, distance(state.gaussian, target))
 
 
 def step(
     problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
 ) -> State:
-    view = View.of(problem, state.gaussian, [batch])
-    return approximation.step(_relax, state, view, steps_left, rng)
+    return approximation.step(_relax, problem, state, batch, steps_left, rng)
 
 
 def update(
