@@ -83,11 +83,13 @@ def conclude(
 ) -> Conclusion:
     view = View.of(problem, state.gaussian, batches)
     linear, is_stationary = view.linear, state.moves[-1] < NEAR
-    gaussian = linear.target(state.gaussian) if is_stationary else state.gaussian
+    target = linear.target(state.gaussian)
+    gaussian = target if is_stationary else state.gaussian
     shape = CHAINS * -(-problem.plan.draws // CHAINS), len(gaussian.axes)
     white = white_draws(*shape, rng) if shape[0] > shape[1] else rng.standard_normal(shape)
     draws = view.ground.cleared(gaussian.colour(white), gaussian, rng)
-    fit = linear.check_fit(draws[:CHECKED_DRAWS], rng)
+    # An ensemble that is still on its way is no evidence against the model.
+    fit = linear.check_fit(draws[:CHECKED_DRAWS] if is_stationary else target.centre[None], rng)
 
     if len(linear.slope) < len(problem.prior) or not linear.is_measured:
         fit = unchecked(fit)

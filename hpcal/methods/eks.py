@@ -8,6 +8,7 @@ a step of any length is stable.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,6 +32,9 @@ def finite_size_drift(deviations: Floats) -> Floats:
 def _relax(
     state: State, view: View, target: Cloud, most_shrinkage: float, rng: np.random.Generator
 ) -> State:
+    if len(target.axes) < len(target.centre):  # a bound may have moved it out of the span
+        span = state.gaussian
+        target = replace(target, centre=span.colour(span.whiten(target.centre)))
     # In these coordinates the target is standard normal, and C is diagonal.
     members = target.whiten(state.ensemble)
     _, sizes, turn = np.linalg.svd(members - members.mean(axis=0), full_matrices=False)

@@ -10,7 +10,7 @@ from hpcal.methods import Problem, Runs
 from hpcal.methods.ensembles import covering, white_draws
 from hpcal.methods.ground import Ground
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import Linearisation
+from hpcal.methods.linearisation import SPARE_RUNS, Linearisation
 from hpcal.methods.misfit import Fit
 
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction
@@ -107,7 +107,7 @@ def pooled(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> Runs:
         white = gaussian.whiten(problem.prior.to_normal(batches[index].theta))
         widest = np.linalg.norm(white, 2) / (np.sqrt(len(white)) + np.sqrt(rank))
         is_apart = widest > POOLED_WIDTH or white.std() < 0.5 / POOLED_WIDTH
-        if is_apart and count > rank and not is_flat(Runs.joined(pool)):
+        if is_apart and count >= rank + SPARE_RUNS and not is_flat(Runs.joined(pool)):
             break
         pool.insert(0, batches[index])
         count += pool[0].sound.sum()

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcal.arrays import Floats
+from hpcal.errors import HpcalError
 from hpcal.methods import Problem, Runs
 from hpcal.methods.failures import usable
-from hpcal.methods.likelihood import Errors, estimate_errors
+from hpcal.methods.likelihood import RUNS_PER_OUTPUT, Errors, estimate_errors
 from hpcal.methods.linear import Cloud, Plane, fit_plane
 from hpcal.methods.misfit import Fit, check_fit
 
 SPARE_RUNS = 4  # beyond the parameters: the scatter is measured on them
 FARTHEST_TOWARD_BOUND = 5.0  # in z; farther out, members can no longer be told apart
+RESOLUTION = 1e-11  # in z
 SAFE_REACH = 3.0  # in sds of the runs
+LONGEST_LEAP = 10.0  # in z
 MOST_UNEXPLAINED = 0.25  # of the outputs' variance under the prior
 LEAST_INFORMATION = 0.05  # of the prior's precision
 MOST_RUNS_FOR_CURVATURE = 2000
@@ -36,16 +39,18 @@ class Linearisation:
         """Within the directions that `around` has."""
         observed, runs = problem.observed, runs[usable(runs, problem.observed)]
         inner = Cloud.of(points := around.whiten(problem.prior.to_normal(runs.theta)))
-        white = inner.whiten(points)
+        if not len(inner.axes):
+            raise HpcalError("the ensemble has shrunk to a point: use more members")
+        white, cloud = inner.whiten(points), nested(inner, around)
         plane = fit_plane(white, runs.summary - observed.values)
-        errors = estimate_errors(runs.summary, plane.held_out, observed.noise, len(around.axes))
+        noise = observed.noise.plus(_unseen_error(cloud, plane))
+        errors = estimate_errors(runs.summary, plane.held_out, noise, len(around.axes))
 
         # Weights that are fitted to the runs' own scatter do worse on the observations.
         trust = max(1 - errors.share.sum() / len(white), 0.5)
         transform = errors.transform / np.sqrt(1 - errors.share + errors.share / trust**2)
         scatter = np.sum((plane.held_out @ transform) ** 2, axis=1) / trust
         slope = _without_chance(plane.slope @ transform, white, scatter)
-        cloud = nested(inner, around)
         return Linearisation(problem, cloud, white, plane, errors, plane.level @ transform, slope)
 
     @property
@@ -77,6 +82,8 @@ class Linearisation:
 
     def reaches(self, point: Floats) -> bool:
         """Were the scatter curvature, it would still be small there against the plane's rise."""
+        if np.abs(point - self.cloud.centre).max() > max(LONGEST_LEAP, *np.abs(self.cloud.centre)):
+            return False
         move = self.cloud.whiten(point)
         distance = np.linalg.norm(move)
         bend = distance**2 * np.sqrt(self.errors.share.sum())
@@ -138,6 +145,15 @@ def _least_squares(slope: Floats, offset: Floats) -> Cloud:
     left, sizes, right = np.linalg.svd(slope, full_matrices=False)
     axes = (left / sizes).T
     return Cloud(-(right @ offset) @ axes, axes, left * sizes)
+
+
+def _unseen_error(cloud: Cloud, plane: Plane) -> Floats:
+    """Variances for what S lacks: the rounding of z, and directions that few runs leave empty."""
+    (runs, outputs), rank = plane.residuals.shape, len(plane.slope)
+    rounding = RESOLUTION**2 * np.sum((cloud.inverse @ plane.slope) ** 2, axis=0)
+    weighted = outputs if RUNS_PER_OUTPUT * outputs <= runs else min(rank, outputs)
+    lacking = max(1 - (runs - rank - 1) / (weighted + SPARE_RUNS), 0)
+    return rounding + lacking * np.mean(plane.held_out**2, axis=0)
 
 
 def _without_chance(slope: Floats, white: Floats, scatter: Floats) -> Floats:
