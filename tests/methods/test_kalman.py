@@ -262,6 +262,21 @@ def test_noise_that_the_model_draws_is_counted_once(name):
 
 
 @every_method
+def test_a_small_ensemble_does_not_take_noise_for_information(name):
+    """Thirteen runs leave six degrees of freedom for the scatter of thirty outputs."""
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((30, 6))
+    values = rng.normal(design @ rng.standard_normal(6), 0.2)
+
+    def model(theta, rng):
+        return rng.normal(theta @ design.T, 0.2)
+
+    result = run(name, model, [NORMAL] * 6, values, 0, ensemble=13, iterations=10)
+    _, whitening = exact(design, values, 0.2)
+    assert (result.draws @ whitening).std(axis=0).min() > 0.5
+
+
+@every_method
 def test_a_parameter_that_only_sets_the_noise_stays_in_its_prior(name):
     def spreading(theta, rng):
         return rng.normal(theta[:, :1], np.exp(theta[:, 1:]), (len(theta), 20))
