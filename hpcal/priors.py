@@ -1,6 +1,7 @@
 """Independent priors, each as an exact map from a standard normal z to the parameter."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +24,10 @@ class Shape(Protocol):
     def from_normal(self, z: Floats) -> Floats: ...
 
     def to_normal(self, x: Floats) -> Floats: ...
+
+    def log_density(self, x: Floats) -> Floats:
+        """Within the bounds, and up to a constant."""
+        ...
 
 
 def _probit(log_below: Floats, log_above: Floats) -> Floats:
@@ -54,6 +59,9 @@ class Uniform:
         sides = np.stack([x - self.lower, self.upper - x]) / (self.upper - self.lower)
         return _probit(*np.log(sides.clip(np.finfo(float).tiny)))
 
+    def log_density(self, x: Floats) -> Floats:
+        return np.zeros_like(x)
+
 
 @dataclass(frozen=True)
 class Normal:
@@ -78,6 +86,9 @@ class Normal:
         low, high, mass = self._standard()
         standard = (x - self.mean) / self.sd
         return _probit(_log_mass(low, standard) - mass, _log_mass(standard, high) - mass)
+
+    def log_density(self, x: Floats) -> Floats:
+        return -(((x - self.mean) / self.sd) ** 2) / 2
 
 
 @dataclass(frozen=True)
@@ -115,9 +126,11 @@ class Prior:
         )
 
     def from_normal(self, z: Floats) -> Floats:
-        theta = self.scaled_from_normal(z)
-        logarithm = theta.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
-        return np.exp(logarithm, out=theta, where=self._logarithmic)
+        return self.from_scaled(self.scaled_from_normal(z))
+
+    def from_scaled(self, x: Floats) -> Floats:
+        logarithm = x.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
+        return np.exp(logarithm, out=x.clip(*self.bounds), where=self._logarithmic)
 
     def medians(self) -> dict[str, float]:
         return dict(zip(self.names, self.from_normal(np.zeros(len(self))).tolist(), strict=True))
@@ -129,3 +142,33 @@ class Prior:
         x = self.scaled(theta)
         shapes = enumerate(marginal.shape for marginal in self.marginals.values())
         return np.stack([shape.to_normal(x[..., i]) for i, shape in shapes], -1)
+
+    @cached_property
+    def _units(self) -> tuple[Floats, Floats]:
+        low, median, high = self.scaled_from_normal(np.outer([-1, 0, 1], np.ones(len(self))))
+        return median, (high - low) / 2
+
+    def standardised(self, theta: Floats) -> Floats:
+        """On each parameter's scale, shifted and stretched to a median of 0 and a width of 1.
+
+        Unlike z, this keeps a straight ridge straight.
+        """
+        median, width = self._units
+        return (self.scaled(theta) - median) / width
+
+    def from_standardised(self, points: Floats) -> Floats:
+        median, width = self._units
+        return self.from_scaled(median + width * points)
+
+    @cached_property
+    def walls(self) -> Floats:
+        """The bounds, standardised."""
+        median, width = self._units
+        return (self.bounds - median) / width
+
+    def log_density(self, points: Floats) -> Floats:
+        """Of (m, p) standardised points, up to a constant."""
+        (median, width), (lower, upper) = self._units, self.walls
+        columns = zip(self.marginals.values(), (median + width * points).T, strict=True)
+        total = sum(marginal.shape.log_density(x) for marginal, x in columns)
+        return np.where(((lower <= points) & (points <= upper)).all(axis=1), total, -np.inf)

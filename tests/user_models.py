@@ -80,3 +80,16 @@ def ragged(theta, rng):
 
 def mean_and_power(values):
     return [values.mean(), np.mean(values**2)]
+
+
+def squares(theta, rng):
+    return np.square(list(theta.values()))
+
+
+def square_that_fails_at_one_root(theta, rng):
+    return [np.nan if abs(theta["x"] + 1.5) < 0.04 else theta["x"] ** 2]
+
+
+def two_sums(theta, rng):
+    values = np.array(list(theta.values()))
+    return [values[:3].sum(), values[1:].sum()]

@@ -43,6 +43,11 @@ class MethodSettings(Section):
             raise ValueError(f"classic = true starts with eki, and start is {self.start}")
         return self
 
+    @property
+    def module(self) -> str:
+        """The one that meets `methods.Method`."""
+        return f"hpcal.methods.{'classic' if self.classic else self.name}"
+
     def plan(self, parameters: int) -> KalmanPlan:
         """Fill in the sizes that were left out, within the budget."""
         ensemble, iterations = self._sizes(parameters)
@@ -57,7 +62,7 @@ class MethodSettings(Section):
             raise ValueError(f"method: {name} needs an ensemble of at least {smallest} here")
         if self.name == "ces" and runs < (fewest := 4 * (parameters + 1)):
             raise ValueError(f"method: ces needs at least {fewest} simulations for its emulator")
-        options = self.model_dump(include=set(OWNERS), exclude_none=True)
+        options = self.model_dump(include=set(OWNERS) - {"classic"}, exclude_none=True)
         if self.name == "eki" and ensemble <= parameters:
             options = {"localisation": True, "inflation": True} | options
         return KalmanPlan(ensemble, iterations, self.draws, **options)
@@ -65,7 +70,7 @@ class MethodSettings(Section):
     def _smallest_ensemble(self, parameters: int) -> int:
         if "uki" in (self.name, self.start):
             return 2 * parameters + 1
-        return parameters + 1 if self.name == "ces" else 2
+        return parameters + 1 if self.classic else 2
 
     def _sizes(self, parameters: int) -> tuple[int, int]:
         ensemble, iterations = self.ensemble, self.iterations

@@ -29,7 +29,6 @@ class KalmanPlan:
     draws: int
     start: str = "eki"  # ces's first stage
     kernel: str = "matern52"
-    classic: bool = False
     train_on: int = 3  # the last iterations, in the classic form
     localisation: bool = False  # eki's, as is inflation
     inflation: bool = False

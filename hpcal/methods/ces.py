@@ -1,56 +1,63 @@
 """Calibrate, emulate, sample (Cleary et al. 2021).
 
-EKI brings the ensemble to the posterior, in half of the iterations at most. Each later ensemble is
-drawn from the emulator's posterior, widened, so that the last emulator has runs on all sides of the
-answer and measures its own error there.
+A Kalman method moves the first ensembles, for as long as it leaves behind nothing that the emulator
+finds plausible. Each later ensemble is drawn from the emulator's posterior, widened. So every mode
+gets runs on all its sides, and the last emulator measures its own error there.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.methods import Conclusion, Problem, Runs, eki
-from hpcal.methods.chains import Chains, advance_chains, highest_r_hat, start_chains
+from hpcal.methods import Conclusion, Problem, Runs, eki, eks, kalman, uki
+from hpcal.methods.emulation.emulator import ProcessEmulator
+from hpcal.methods.emulation.patches import (
+    Patch,
+    divided,
+    plausible_modes,
+    spread_over,
+    still_running,
+)
+from hpcal.methods.emulation.posterior import Posterior
+from hpcal.methods.emulation.selection import remoteness, runs_for_trend
+from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
+from hpcal.methods.sampling.mixture import Mixture
+from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
 from hpcal.methods.state import DERIVED
-from hpcal.methods.surrogate import Selection, Surrogate
-from hpcal.methods.tempering import Tempering, population, start_tempering, temper
-from hpcal.methods.training import Training, train
 
-# Powers of the likelihood. Runs spread twice as wide as the posterior, or three times where the
-# model jumps: S has to see many plateaus.
-DESIGN_POWER = 0.25
-STIFF_DESIGN_POWER = 0.1
-DESIGN_RUNS = 250  # at most, for an emulator that only places the next ensemble
-FINAL_RUNS = 500
-MORE_RUNS_PER_PARAMETER = 50
-MOST_RUNS = 2500
-GOOD_SHARE = 0.5  # the emulator's error is no larger than the noise
-FAR_IN_PRIOR = 4.0  # sds
+STARTS = {"eki": eki, "eks": eks, "uki": uki}
+DESIGN_RUNS = 300, 20  # at most, and for each parameter, where the emulator only places an ensemble
+FINAL_RUNS = 500, 50
+KALMAN_SHARE = 0.35  # of the iterations, at most
+LEFT_BEHIND = 0.02  # of what is plausible
+LEAST_HEADWAY = 0.5  # in sds
+FINAL_PARTICLES = 1000
 
 
 @dataclass(frozen=True)
 class State:
-    """After a batch it trains, then tempers, and after the last batch it runs chains too."""
+    """After a batch it trains and tempers, and after the last batch it runs chains too."""
 
-    kalman: eki.State
-    training: Training | None = None  # None while the ensemble waits for its runs
-    is_overview: bool = False  # the emulator is of the whole prior
-    tempering: Tempering | None = None
+    first_stage: kalman.State | None  # until the emulators place the ensembles
+    patches: tuple[Patch, ...]
+    ensemble: Floats | None  # in the user's units, while it waits for its runs
+    tempering: Tempering | None = None  # to the posterior itself
     chains: Chains | None = None
-    selection: Selection | None = field(default=None, metadata=DERIVED)
-    surrogate: Surrogate | None = field(default=None, metadata=DERIVED)
+    posterior: Posterior | None = field(default=None, metadata=DERIVED)
 
 
 def start(problem: Problem, rng: np.random.Generator) -> State:
-    return State(eki.start(problem, rng))
+    stage, prior = STARTS[problem.plan.start].start(problem, rng), problem.prior
+    spans_prior = problem.plan.ensemble > len(prior)
+    whole_prior = Patch(Mixture.standard(len(prior)))
+    return State(stage if spans_prior else None, (whole_prior,), prior.from_normal(stage.ensemble))
 
 
 def propose(problem: Problem, state: State) -> Floats | None:
-    if state.training is None:
-        return problem.prior.from_normal(state.kalman.ensemble)
+    if state.ensemble is not None:
+        return state.ensemble
     if state.chains and state.chains.is_finished:
         return None
     return np.empty((0, len(problem.prior)))
@@ -59,129 +66,99 @@ def propose(problem: Problem, state: State) -> Floats | None:
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    if state.training is None:
-        return _take_in_batch(problem, state.kalman, batches, rng)
+    if state.ensemble is not None:
+        if _has_no_plane_yet(problem, batches):
+            return start(problem, rng)
+        patches = still_running(problem, state.patches, batches[-1])
+        state = replace(state, patches=patches, ensemble=None)
     state = _trained(problem, state, batches)
-    if state.surrogate is None:
-        return state
-    if state.tempering is None:
-        return _start_search(problem, state, batches, rng)
-    if _is_last(problem, batches):
-        return _sample_posterior(problem, state, rng)
-    return _place_ensemble(problem, state, rng)
+    if state.posterior:
+        return _sample(state.posterior, state, rng)
+    if all(patch.surrogate for patch in state.patches):
+        return _place_ensemble(problem, state, batches, rng)
+    return state
 
 
-def _is_last(problem: Problem, batches: Sequence[Runs]) -> bool:
-    return len(batches) >= problem.plan.iterations
-
-
-def _take_in_batch(
-    problem: Problem, kalman: eki.State, batches: Sequence[Runs], rng: np.random.Generator
-) -> State:
-    if kalman.converged or _is_last(problem, batches):
-        return State(kalman, Training())
-    if (steps_left := problem.plan.iterations // 2 - kalman.iteration) > 0:
-        stepped = eki.step(problem, kalman, batches[-1], steps_left, rng)
-        if not stepped.converged:
-            return State(stepped)
-    # EKI follows one mode. An emulator that is good over the whole prior also knows the others.
-    return State(kalman, Training(), is_overview=True)
+def _has_no_plane_yet(problem: Problem, batches: Sequence[Runs]) -> bool:
+    if len(batches) >= min(
+        problem.plan.iterations, runs_for_trend(problem) / problem.plan.ensemble
+    ):
+        return False
+    return sum(batch.sound.sum() for batch in batches) <= len(problem.prior)
 
 
 def _trained(problem: Problem, state: State, batches: Sequence[Runs]) -> State:
-    """A step further toward a surrogate. After a restart, this rebuilds one that was finished."""
-    assert state.training
-    if state.surrogate:
-        return state
-    most = FINAL_RUNS if _is_last(problem, batches) else DESIGN_RUNS
-    most = min(most + MORE_RUNS_PER_PARAMETER * len(problem.prior), MOST_RUNS)
-    selection = state.selection or Selection.of(problem, batches, most, state.is_overview)
-    training, emulator = train(selection.examples, state.training)
-    if emulator is None:
-        return replace(state, training=training, selection=selection)
-    surrogate = Surrogate.of(problem, selection, emulator, training.is_stiff)
-    return replace(state, training=training, selection=None, surrogate=surrogate)
+    """A step further. After a restart, this first rebuilds the surrogates that were finished."""
+    is_last, patches = len(batches) >= problem.plan.iterations, list(state.patches)
+    base, each = FINAL_RUNS if is_last else DESIGN_RUNS
+    most = base + each * len(problem.prior)
+    for index, patch in enumerate(patches):
+        if not patch.surrogate:
+            patches[index] = patch.trained(problem, batches, most, len(patches))
+        if not patches[index].surrogate:
+            return replace(state, patches=tuple(patches))
+    posterior = (state.posterior or Posterior.of(patches)) if is_last else None
+    return replace(state, patches=tuple(patches), posterior=posterior)
 
 
-def _start_search(
+def _place_ensemble(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    assert state.training
-    assert state.surrogate
-    near = state.kalman.ensemble
-    if state.is_overview:
-        if state.training.is_stiff or state.surrogate.errors.share.max() >= GOOD_SHARE:
-            return State(state.kalman, Training())
-        near = problem.prior.to_normal(batches[0].theta)
-    count = 0 if _is_last(problem, batches) else problem.plan.ensemble
-    return replace(state, tempering=start_tempering(near, count, rng))
+    plan, patches = problem.plan, list(state.patches)
+    assert patches[0].surrogate
+    # An emulator that is only a plane knows no more than the Kalman method does.
+    if not state.first_stage or isinstance(patches[0].surrogate.emulator, ProcessEmulator):
+        index = next(index for index, patch in enumerate(patches) if not patch.is_searched)
+        patches[index] = patches[index].searched(plan.ensemble // len(patches), rng)
+        if not patches[-1].is_searched:
+            return replace(state, patches=tuple(patches))
+    modes, runs = plausible_modes(patches), len(batches) * plan.ensemble
+    if not (placed := _by_kalman(problem, state, batches[-1], modes, rng)):
+        ensemble = problem.prior.from_standardised(spread_over(modes, plan.ensemble, rng))
+        placed = State(None, divided(problem, modes, plan.simulations - runs), ensemble)
+    # So few runs may have missed any amount of curvature, so they rule nothing out.
+    if runs < runs_for_trend(problem):
+        return replace(placed, patches=(Patch(patches[0].region),))
+    return placed
 
 
-def _tempered(state: State, power: float, rng: np.random.Generator) -> Tempering:
-    assert state.surrogate
-    assert state.tempering
-    density = partial(state.surrogate.log_posterior, power=power)
-    sweeps = state.surrogate.sweeps_per_step(state.tempering.walkers)
-    return temper(density, state.tempering, sweeps, rng)
+def _by_kalman(
+    problem: Problem, state: State, batch: Runs, modes: list[Floats], rng: np.random.Generator
+) -> State | None:
+    """None if the first stage is over, or if its step would do less well by the `modes`."""
+    if not (before := state.first_stage):
+        return None
+    steps_left = round(KALMAN_SHARE * problem.plan.iterations) - before.iteration
+    stage = STARTS[problem.plan.start].step(problem, before, batch, steps_left, rng)
+    ensemble = problem.prior.from_normal(stage.ensemble)
+    region = Mixture.of_groups([problem.prior.standardised(ensemble)])
+    is_stalled = kalman.distance(before.gaussian, stage.gaussian) < LEAST_HEADWAY
+    if any(is_stalled or np.mean(remoteness(region, mode) > 1) > LEFT_BEHIND for mode in modes):
+        return None
+    return State(None if stage.converged or steps_left <= 1 else stage, (Patch(region),), ensemble)
 
 
-def _place_ensemble(problem: Problem, state: State, rng: np.random.Generator) -> State:
-    assert state.training
-    power = STIFF_DESIGN_POWER if state.training.is_stiff else DESIGN_POWER
-    tempering = _tempered(state, power, rng)
+def _sample(posterior: Posterior, state: State, rng: np.random.Generator) -> State:
+    density, region, draws = posterior.log_density, posterior.region, posterior.problem.plan.draws
+    if state.chains:
+        sweeps = posterior.sweeps_per_step(state.chains.walkers)
+        return replace(state, chains=advance_chains(density, state.chains, draws, sweeps, rng))
+    walls = posterior.problem.prior.walls
+    tempering = state.tempering or start_tempering(density, region, walls, FINAL_PARTICLES, rng)
     if not tempering.is_finished:
-        return replace(state, tempering=tempering)
-    size, after = problem.plan.ensemble, state.kalman.iteration + 1
-    ensemble = population(tempering, size, rng)[:size]
-    return State(replace(state.kalman, ensemble=ensemble, iteration=after, converged=True))
-
-
-def _sample_posterior(problem: Problem, state: State, rng: np.random.Generator) -> State:
-    assert state.surrogate
-    assert state.tempering
-    if not state.tempering.is_finished:
-        return replace(state, tempering=_tempered(state, 1.0, rng))
-    density, draws = state.surrogate.log_posterior, problem.plan.draws
-    if state.chains is None:
-        particles = population(state.tempering, 0, rng)
-        return replace(state, chains=start_chains(density, particles, draws, rng))
-    sweeps = state.surrogate.sweeps_per_step(state.chains.walkers)
-    return replace(state, chains=advance_chains(density, state.chains, draws, sweeps, rng))
+        sweeps = posterior.sweeps_per_step(tempering.walkers)
+        return replace(state, tempering=temper(density, (tempering,), sweeps, 1, rng)[0])
+    moves = replace(tempering.moves, mixture=region)
+    chains = start_chains(density, tempering.walkers.points, moves, draws, rng)
+    return replace(state, tempering=None, chains=chains)
 
 
 def conclude(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
-    surrogate, chains = _trained(problem, state, batches).surrogate, state.chains
-    assert state.training
-    assert surrogate
-    assert chains
-    particles, (draws,), r_hats = chains.moves.sample, chains.segments, chains.r_hat
-    fit = surrogate.check_fit(particles, rng)
-    doubts = []
-    if r_hats.max() > highest_r_hat(problem.plan.draws):
-        doubts.append(
-            f"The chains disagree (R-hat {r_hats.max():.3f}): raise method.draws, or fix one of "
-            "any parameters that trade off against each other."
-        )
-    if not fit.is_measured:
-        doubts.append("Too few runs to measure the emulator's error: allow more simulations.")
-    if not surrogate.covers(particles):
-        doubts.append("The posterior lies beyond the emulator's runs: allow more iterations.")
-    remarks = [
-        f"{name} lies {abs(z):.1f} sds out in its prior: is that prior right?"
-        for name, z in zip(problem.prior.names, np.median(particles, axis=0), strict=True)
-        if abs(z) > FAR_IN_PRIOR
-    ]
-    return Conclusion(
-        problem.prior.from_normal(draws.points),
-        fit.verdict(doubts, otherwise="ok"),
-        fit.warnings() + doubts + remarks,
-        fit.diagnostics()
-        | {
-            "emulator_runs": len(surrogate.emulator.inputs),
-            "model_jumps": state.training.is_stiff,
-        },
-        {"r_hat": r_hats, "ess": chains.ess},
-        draws.log_density,
-    )
+    posterior = _trained(problem, state, batches).posterior
+    assert posterior
+    assert state.chains
+    result = posterior.conclusion(state.chains, rng)
+    jumps = any(patch.training.is_stiff for patch in state.patches)
+    return replace(result, diagnostics=result.diagnostics | {"model_jumps": jumps})

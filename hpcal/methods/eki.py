@@ -10,8 +10,17 @@ from functools import partial
 
 import numpy as np
 
-from hpcal.methods import Conclusion, Problem, Runs, kalman, subspace
-from hpcal.methods.kalman import USUAL_STEPS, State, View, distance, is_flat, shrinkage, unchecked
+from hpcal.methods import Conclusion, Problem, Runs, kalman
+from hpcal.methods.kalman import (
+    USUAL_STEPS,
+    State,
+    View,
+    distance,
+    is_flat,
+    shrinkage,
+    subspace,
+    unchecked,
+)
 
 CONVERGED = 0.9  # of the likelihood was in before the last step
 

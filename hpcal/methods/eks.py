@@ -13,10 +13,10 @@ from dataclasses import replace
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.methods import Problem, Runs, approximation, kalman
-from hpcal.methods.kalman import State, View, distance
+from hpcal.methods import Problem, Runs, kalman
+from hpcal.methods.kalman import State, View, approximation, distance
+from hpcal.methods.kalman.linearisation import nested
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import nested
 
 LONGEST_STEP = 1.0  # the time in which a stationary ensemble forgets where it was
 

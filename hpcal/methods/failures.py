@@ -11,6 +11,7 @@ from hpcal.methods.linear import Cloud
 
 SIGNIFICANT = 4.0  # sds
 CLOSEST_RUNS = 5000
+RUNS_FOR_SPREAD = 300
 ABSURD = 1000.0  # times the spread of the other runs
 
 
@@ -18,7 +19,8 @@ def usable(runs: Runs, observed: Observed) -> Mask:
     """Neither failed, nor so far from both the others and the observations as to swamp them."""
     summaries = runs.summary[runs.sound]
     distance = np.abs(summaries - observed.values)
-    usual = np.quantile(distance, 0.9, axis=0, method="higher") + np.sqrt(observed.noise.variances)
+    sample = distance[:: max(len(distance) // RUNS_FOR_SPREAD, 1)]
+    usual = np.quantile(sample, 0.9, axis=0, method="higher") + np.sqrt(observed.noise.variances)
     kept = runs.sound.copy()
     kept[kept] = ((distance <= ABSURD * usual) | (usual == 0)).all(axis=1)
     return kept

@@ -14,6 +14,8 @@ from hpcal.errors import HpcalError
 
 RUNS_PER_OUTPUT = 2  # with fewer, S is too uncertain and the outputs are reduced
 RUNS_PER_REDUCED_OUTPUT = 4
+MOST_COMPONENTS = 100  # and two for each parameter
+RUNS_PER_COMPONENT = 4  # at most, from which the components are found
 ROUNDING = 1e-12
 
 
@@ -24,6 +26,11 @@ class Errors:
     transform: Floats  # (d, k): a residual's coordinates are residual @ transform
     share: Floats  # (k,): that diagonal, from 0 to 1
     held_out: Floats  # (n, d): the errors from which S comes
+
+    def noise_alone(self) -> "Errors":
+        """As if S were 0."""
+        transform = self.transform / np.sqrt((1 - self.share).clip(ROUNDING))
+        return Errors(transform, np.zeros_like(self.share), np.zeros_like(self.held_out))
 
     def log_likelihood(self, residuals: Floats, scale: Floats) -> Floats:
         """For (m, k) transformed residuals, under the covariance Γ + scale S.
@@ -60,7 +67,8 @@ def estimate_errors(
     if RUNS_PER_OUTPUT * centred.shape[1] <= len(errors):
         basis = np.diag(independent.variances**-0.5)
     else:
-        count = max(parameters, len(errors) // RUNS_PER_REDUCED_OUTPUT)
+        affordable = len(errors) // RUNS_PER_REDUCED_OUTPUT
+        count = max(parameters, min(affordable, MOST_COMPONENTS + 2 * parameters))
         basis = _leading_components(centred, independent, count)
 
     projected = errors @ basis
@@ -75,7 +83,7 @@ def estimate_errors(
 
 def _leading_components(centred: Floats, metric: Covariance, count: int) -> Floats:
     """(d, count): the combinations of outputs that vary the most against their error."""
-    sample = centred[:: -(-len(centred) // 2000)]
+    sample = centred[:: max(len(centred) // (RUNS_PER_COMPONENT * count), 1)]
     weighted = metric.solve(sample.T)
     sizes, members = np.linalg.eigh(sample @ weighted)
     count = min(count, int(np.sum(sizes > ROUNDING * sizes[-1])))

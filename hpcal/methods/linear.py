@@ -25,6 +25,13 @@ class Cloud:
         sizes, directions = sizes[spanned] / np.sqrt(len(points) - 1), directions[spanned]
         return Cloud(centre, sizes[:, None] * directions * sd, (directions / sd).T / sizes)
 
+    def upright(self) -> "Cloud":
+        """With the axes turned to lie as close as can be to the parameters' own."""
+        if len(self.axes) < len(self.centre):
+            return self
+        left, _, right = np.linalg.svd(self.axes / np.linalg.norm(self.axes, axis=0))
+        return Cloud(self.centre, (left @ right).T @ self.axes, self.inverse @ left @ right)
+
     def whiten(self, points: Floats) -> Floats:
         return (points - self.centre) @ self.inverse
 
@@ -48,5 +55,10 @@ def fit_plane(white: Floats, outputs: Floats) -> Plane:
     count, level = len(white), outputs.mean(axis=0)
     slope = white.T @ (outputs - level) / (count - 1)
     residuals = outputs - level - white @ slope
-    leverage = 1 / count + np.sum(white**2, axis=1) / (count - 1)
-    return Plane(level, slope, residuals, residuals / (1 - leverage).clip(1e-3)[:, None])
+    unexplained = (1 - leverage(white, count)).clip(1e-3)
+    return Plane(level, slope, residuals, residuals / unexplained[:, None])
+
+
+def leverage(white: Floats, runs: int) -> Floats:
+    """The variance of a plane through so many runs, against that of one run."""
+    return 1 / runs + np.sum(white**2, axis=1) / (runs - 1)

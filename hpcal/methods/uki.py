@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcal.methods import Problem, Runs, approximation, kalman
-from hpcal.methods.ensembles import sigma_points
-from hpcal.methods.kalman import State, View, distance
+from hpcal.methods import Problem, Runs, kalman
+from hpcal.methods.kalman import State, View, approximation, distance
+from hpcal.methods.kalman.ensembles import sigma_points
+from hpcal.methods.kalman.linearisation import nested
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import nested
 
 start, propose, conclude = kalman.start, kalman.propose, approximation.conclude
 

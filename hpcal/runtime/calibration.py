@@ -82,7 +82,7 @@ class Calibration:
             )
             simulator = Simulator(self.target.model, self.job.seed)
             dispatcher = Dispatcher(pool, simulator, progress)
-            method = cast(Method, import_module(f"hpcal.methods.{self.method.name}"))
+            method = cast(Method, import_module(self.method.module))
             record = self._resume(*self.stored) if self.stored else self._begin(dispatcher)
             self._finish(method, record, dispatcher)
 

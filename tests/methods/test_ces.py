@@ -4,36 +4,19 @@ import tomllib
 
 import numpy as np
 import pytest
+from closed_forms import (
+    CUBIC_PRIORS,
+    CUBIC_VALUES,
+    assert_cubic,
+    assert_gaussian,
+    cubic_job,
+    linear_posterior,
+)
 from scipy import stats
 from support import ROOT, STANDARD_NORMAL, calibrated, draws_of, python_job
 from user_models import CUBIC, LONG, RAMP, rough
 
 import hpcal
-
-CUBIC_PRIORS = dict.fromkeys("abcd", STANDARD_NORMAL)
-CUBIC_VALUES = CUBIC @ [0.9, -0.5, -0.1, 0.3] + [0.05, -0.12, 0.03, 0.08, -0.02]
-
-
-def linear_posterior(design, values, noise):
-    weighted = np.linalg.solve(noise, design).T
-    covariance = np.linalg.inv(np.eye(design.shape[1]) + weighted @ design)
-    return covariance @ weighted @ values, covariance
-
-
-def assert_gaussian(draws, mean, covariance, within=0.08):
-    """4,000 draws give whitened moments to 0.02, so the default is four standard errors."""
-    white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - mean).T)
-    assert np.abs(white.mean(axis=1)).max() < within
-    assert np.abs(np.sqrt(np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))) - 1).max() < within
-
-
-def assert_cubic(draws, noise_sd=0.1, **options):
-    noise = noise_sd**2 * np.eye(5)
-    assert_gaussian(draws, *linear_posterior(CUBIC, CUBIC_VALUES, noise), **options)
-
-
-def cubic_job(function="cubic", **method):
-    return python_job(function, CUBIC_PRIORS, {"values": CUBIC_VALUES, "noise_sd": 0.1}, **method)
 
 
 def test_a_linear_model_gives_the_closed_form(tmp_path):
@@ -206,27 +189,6 @@ def test_a_model_that_ignores_its_parameters_is_reported(tmp_path):
     job = python_job("constant", {"x": STANDARD_NORMAL}, {"values": [1, 2], "noise_sd": 0.1})
     with pytest.raises(hpcal.HpcalError, match="ignores its parameters"):
         calibrated(job, tmp_path)
-
-
-def test_eki_finds_the_best_fit_and_claims_no_posterior(tmp_path):
-    result = calibrated(cubic_job(name="eki", iterations=10), tmp_path)
-    mean, _ = linear_posterior(CUBIC, CUBIC_VALUES, 0.01 * np.eye(5))
-    assert list(result.parameters.values()) == [{"best_fit": pytest.approx(x, 1e-6)} for x in mean]
-    assert result.verdict == "best_fit"
-    assert "not a posterior" in result.status.warnings[0]
-    assert result.status.simulations < 400
-
-
-def test_eki_works_with_fewer_members_than_parameters(tmp_path):
-    result = calibrated(cubic_job(name="eki", ensemble=3), tmp_path)
-    best = [row["best_fit"] for row in result.parameters.values()]
-    assert np.linalg.norm(CUBIC @ best - CUBIC_VALUES) < np.linalg.norm(CUBIC_VALUES)
-
-
-def test_eki_doubts_itself_where_the_model_has_no_slope(tmp_path):
-    observations = {"values": [1.0], "noise_sd": 0.1}
-    job = python_job("square", {"x": STANDARD_NORMAL}, observations, name="eki", ensemble=100)
-    assert calibrated(job, tmp_path).verdict == "unreliable"
 
 
 def test_a_nonlinear_model_with_a_handful_of_runs_is_unreliable(tmp_path):

@@ -7,17 +7,20 @@ from typing import get_args
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
-from user_models import CUBIC, RAMP, cubic, fails_above_zero, scattered
+from user_models import CUBIC, RAMP, cubic, fails_above_zero, scattered, square
 
 from hpcal.covariance import Covariance
 from hpcal.job.method import MethodSettings
-from hpcal.methods import Observed, Problem, Runs, ces, chains, process, surrogate, tempering
+from hpcal.methods import Observed, Problem, Runs
+from hpcal.methods.emulation import process, selection, surrogate
+from hpcal.methods.sampling import chains, tempering
 from hpcal.methods.state import DERIVED, flatten, restore
 from hpcal.priors import Marginal, Normal, Prior
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 
-METHODS = get_args(MethodSettings.model_fields["name"].annotation)
+NAMES = get_args(MethodSettings.model_fields["name"].annotation)
+METHODS = {name: {"name": name} for name in NAMES} | {"classic": {"classic": True}}
 
 
 def stairs(theta, rng):
@@ -33,6 +36,7 @@ def spreading(theta, rng):
 LINEAR = cubic, "abcd", CUBIC @ [0.9, -0.5, -0.1, 0.3], 0.1
 JUMPY = stairs, "x", stairs({"x": 0.4}, None), 0.02
 NOISY = spreading, "xy", spreading({"x": 0.4, "y": 0}, np.random.default_rng(0)), 0.0
+TWO_ROOTS = square, "x", np.array([2.0]), 0.05
 FAILING = fails_above_zero, "x", np.zeros(1), 0.5
 
 
@@ -52,7 +56,7 @@ class Loop:
         settings = MethodSettings(
             **{"name": "ces", "ensemble": 40, "iterations": 4, "draws": 200} | self.settings
         )
-        method = import_module(f"hpcal.methods.{settings.name}")
+        method = import_module(settings.module)
         prior = Prior(dict.fromkeys(names, Marginal(Normal(0, 1))))
         noise = Covariance(np.full(len(values), noise_sd**2))
         observed = Observed(["y"] * len(values), values, noise, values)
@@ -110,26 +114,33 @@ def one_thread():
 def short_steps(monkeypatch):
     """So that small problems stop within a fit, a tempering stage and a thinning interval."""
     monkeypatch.setattr(process, "TUNING_WORK_PER_STEP", 50_000)
-    monkeypatch.setattr(surrogate, "WORK_PER_STEP", 3 * 10**8)
+    monkeypatch.setattr(surrogate, "WORK_PER_STEP", 6 * 10**7)
     monkeypatch.setattr(chains, "DIAGNOSED_PER_STEP", 1)
 
 
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("case", [LINEAR, FAILING], ids=["linear", "failing"])
 def test_a_restart_at_every_step_gives_the_same_bits(tmp_path, name, case):
-    assert_same_bits(case, {"name": name}, tmp_path / "state.h5")
+    assert_same_bits(case, METHODS[name], tmp_path / "state.h5")
 
 
 @pytest.mark.usefixtures("short_steps")
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("case", [JUMPY, NOISY], ids=["jumpy", "noisy"])
 def test_restarts_within_fits_and_chains_give_the_same_bits(tmp_path, name, case):
     states = assert_same_bits(case, {"name": name, "ensemble": 60}, tmp_path / "state.h5")
     if name == "ces":
-        last = states[-1].training
+        last = states[-1].patches[0].training
         assert last.is_stiff if case is JUMPY else last.scatter_refits
-        assert any(state.training and state.training.losses for state in states)
+        assert any(state.patches[0].training.losses for state in states)
         assert any(state.chains and len(state.chains.segments) > 1 for state in states)
+
+
+@pytest.mark.usefixtures("short_steps")
+def test_restarts_among_several_modes_give_the_same_bits(tmp_path):
+    states = assert_same_bits(TWO_ROOTS, {}, tmp_path / "state.h5")
+    assert any(len(state.patches[0].branches) == 2 for state in states)
+    assert len(states[-1].patches) == 2
 
 
 def test_the_size_of_the_steps_does_not_change_the_result(monkeypatch):
@@ -147,7 +158,7 @@ def test_many_draws_take_many_steps_and_few_segments():
     assert_cubic(loop.run().draws)
     steps = [state.chains for state in loop.states if state.chains]
     assert np.diff([each.sweeps for each in steps]).max() <= 20
-    assert len(steps) > 32_000 / 64 / 20
+    assert len(steps) > 32_000 / chains.MOST_CHAINS / 20
     assert max(len(each.segments) for each in steps) <= np.log2(len(steps)) + 1
     assert [len(each.r_hat) for each in steps[-4:]] == [1, 2, 3, 4]
 
@@ -155,8 +166,8 @@ def test_many_draws_take_many_steps_and_few_segments():
 def test_a_run_goes_on_from_the_state_that_proposed_its_last_batch():
     loop = Loop(LINEAR, {})
     loop.run()
-    proposer = [state for state in loop.states if state.training is None][-1]
-    assert proposer == ces.State(proposer.kalman)  # it holds no emulator and no chains
+    proposer = [state for state in loop.states if state.ensemble is not None][-1]
+    assert not any(key.startswith(("chains.", "patches.0.branches.0")) for key in flatten(proposer))
     longer = replace(loop, settings={"iterations": 6, "draws": 2000})
     assert_cubic(longer.run(proposer).draws)
     assert len(longer.batches) == 6
@@ -164,13 +175,16 @@ def test_a_run_goes_on_from_the_state_that_proposed_its_last_batch():
 
 def test_a_huge_ensemble_is_placed_by_fewer_particles_and_runs(monkeypatch):
     monkeypatch.setattr(tempering, "MOST_PARTICLES", 500)
-    monkeypatch.setattr(surrogate, "MOST_CANDIDATES", 1000)
+    monkeypatch.setattr(surrogate, "WORK_PER_STEP", 1)
+    monkeypatch.setattr(selection, "MOST_CANDIDATES", 1000)
     loop = Loop(LINEAR, {"ensemble": 3000, "draws": 2000})
     assert_cubic(loop.run().draws)
-    assert max(len(each.tempering.walkers.points) for each in loop.states if each.tempering) == 500
+    branches = [branch for state in loop.states for branch in state.patches[0].branches]
+    assert max(len(branch.walkers) for branch in branches) == 500
     theta = loop.batches[-1].theta
-    assert len(np.unique(theta[:2500], axis=0)) == 2500
-    assert theta[:2500].std(axis=0) == pytest.approx(theta[2500:].std(axis=0), rel=0.15)
+    assert len(np.unique(theta, axis=0)) == 3000
+    widened = np.linalg.inv(np.eye(4) + CUBIC.T @ CUBIC / 0.01 / 4)
+    assert theta.var(axis=0) == pytest.approx(np.diag(widened), rel=4 * (2 / 500) ** 0.5)
 
 
 @dataclass(frozen=True)

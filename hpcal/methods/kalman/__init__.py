@@ -7,10 +7,10 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.ensembles import covering, white_draws
 from hpcal.methods.ground import Ground
+from hpcal.methods.kalman.ensembles import covering, white_draws
+from hpcal.methods.kalman.linearisation import SPARE_RUNS, Linearisation
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import SPARE_RUNS, Linearisation
 from hpcal.methods.misfit import Fit
 
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hpcal.methods import Conclusion, Problem, Runs
-from hpcal.methods.ensembles import white_draws
 from hpcal.methods.kalman import USUAL_STEPS, State, View, is_flat, shrinkage, unchecked
+from hpcal.methods.kalman.ensembles import white_draws
+from hpcal.methods.kalman.linearisation import Linearisation
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import Linearisation
 from hpcal.methods.misfit import Fit
 
 NEAR = 1.0  # sds: another step would teach an emulator little

@@ -14,16 +14,21 @@ from scipy.spatial import KDTree
 
 from hpcal.arrays import Floats
 from hpcal.covariance import Covariance
-from hpcal.methods.emulator import Emulator
-from hpcal.methods.likelihood import estimate_errors
+from hpcal.methods.emulation.emulator import Emulator, ProcessEmulator
+from hpcal.methods.emulation.process import Limits, Process, Targets, tune
+from hpcal.methods.emulation.scatter import EVEN, ScatterTrend, fit_scatter
+from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud, Plane, fit_plane
-from hpcal.methods.process import Limits, Process, Targets, tune
-from hpcal.methods.scatter import EVEN, ScatterTrend, fit_scatter
+from hpcal.methods.sampling.mixture import Mixture
 
-SUPPLE = Limits((0.5, 100.0), (1e-6, 1e7))
+SUPPLE = Limits((0.1, 100.0), (1e-6, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
+STRAIGHT_SHARE = 1e-4  # the plane's error is then 1% of the noise
+WORTH_A_PROCESS = 0.1  # nats that it gains on the plane, for each held-out run
+APART = 0.3  # the sd within clusters, against that of all the runs
+THIN_CLOUD = 0.3  # its narrowest sd, against the parameters' own
 RESOLVED_SCATTER = 2e-7  # the kernel can explain no more: all that is left is its own floor
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
@@ -37,10 +42,14 @@ class Examples:
     x: Floats  # (n, p)
     outputs: Floats  # (n, d)
     noise: Covariance
+    kernel: str
 
     @cached_property
     def cloud(self) -> Cloud:
-        return Cloud.of(self.x)
+        """Each of its axes gets a length scale."""
+        cloud = Cloud.of(self.x)
+        is_thin = np.linalg.norm(cloud.axes[-1] / self.x.std(axis=0).clip(1e-300)) < THIN_CLOUD
+        return cloud if is_thin else cloud.upright()
 
     @cached_property
     def white(self) -> Floats:
@@ -51,17 +60,23 @@ class Examples:
         return fit_plane(self.white, self.outputs)
 
     @cached_property
+    def plane_errors(self) -> Errors:
+        return estimate_errors(self.outputs, self.plane.held_out, self.noise, self.x.shape[1])
+
+    @cached_property
     def targets(self) -> Targets | None:
         """Structure that is small against the noise has no say in the kernel. None if all is."""
-        runs, parameters = self.x.shape
-        errors = estimate_errors(self.outputs, self.plane.residuals, self.noise, parameters)
-        if not (matters := errors.share > 1e-6).any():
+        (runs, parameters), errors = self.x.shape, self.plane_errors
+        if not (matters := errors.share > STRAIGHT_SHARE).any():
             return None
         count = min(runs, TUNING_RUNS + TUNING_RUNS_PER_PARAMETER * parameters)
         rows = np.linspace(0, runs - 1, count).round().astype(int)
         components = self.plane.residuals[rows] @ errors.transform[:, matters]
         weights = errors.share[matters] / errors.share[matters].sum()
-        return Targets(*map(torch.from_numpy, (self.white[rows], components, weights)))
+        within = Mixture.of(self.white).spread_within
+        grain = np.where(within < APART, within, 1)
+        tensors = map(torch.from_numpy, (self.white[rows], components, weights))
+        return Targets(grain, *tensors)
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,7 @@ class Training:
     """One fit of the hyperparameters. Its errors may call for another."""
 
     is_stiff: bool = False
+    may_refit: bool = True
     scatter: ScatterTrend = EVEN
     scatter_refits: int = 0
     losses: tuple[Floats, ...] = ()
@@ -77,40 +93,46 @@ class Training:
 
 def train(examples: Examples, training: Training) -> tuple[Training, Emulator | None]:
     """One step, and the emulator if it was the last. After that it only rebuilds the emulator."""
-    if training.hyperparameters is not None:
-        return training, _emulator(examples, training, training.hyperparameters)
-    best: Floats | None = np.zeros(1 + examples.white.shape[1])
-    if examples.targets is not None:
+    flat = Emulator.flat(examples.cloud, examples.white, examples.plane)
+    if examples.targets is None:
+        return training, flat
+    process = Process(examples.kernel, examples.white.shape[1], training.scatter)
+    if (best := training.hyperparameters) is None:
         limits = STIFF if training.is_stiff else SUPPLE
-        best, losses = tune(examples.targets, limits, training.scatter, training.losses)
-        training = replace(training, losses=losses)
-    if best is None:
-        return training, None
-    emulator = _emulator(examples, training, best)
-    if refit := _refit(examples, training, emulator):
+        best, losses = tune(process, examples.targets, limits, training.losses)
+        if best is None:
+            return replace(training, losses=losses), None
+    process.assign(best)
+    curved = ProcessEmulator.of(process, examples.cloud, examples.white, examples.plane)
+    if training.hyperparameters is None and (refit := _refit(examples, training, curved)):
         return refit, None
+    worth = WORTH_A_PROCESS * min(examples.plane_errors.share.sum(), 1)
+    emulator = curved if training.scatter_refits or _gain(examples, curved) > worth else flat
     return replace(training, losses=(), hyperparameters=best), emulator
 
 
-def _emulator(examples: Examples, training: Training, hyperparameters: Floats) -> Emulator:
-    process = Process(examples.white.shape[1], training.scatter)
-    process.assign(hyperparameters)
-    return Emulator.of(process, examples.cloud, examples.white, examples.plane)
+def _gain(examples: Examples, emulator: Emulator) -> float:
+    """Half of the log determinant by which Γ + S is smaller than under the plane."""
+    plane = examples.plane_errors
+    errors = emulator.held_out_errors @ plane.transform
+    total = np.diag(1 - plane.share) + errors.T @ errors / len(errors)
+    return -np.linalg.slogdet(total).logabsdet / 2
 
 
-def _refit(examples: Examples, training: Training, emulator: Emulator) -> Training | None:
-    if training.is_stiff or (errors := _scatter_of_runs(emulator, examples)) is None:
+def _refit(examples: Examples, training: Training, emulator: ProcessEmulator) -> Training | None:
+    if not training.may_refit or (errors := _scatter_of_runs(emulator, examples)) is None:
         return None
     if training.scatter_refits < SCATTER_REFITS:
         sizes = np.sum(errors**2, axis=1) * training.scatter(examples.white)
         if (trend := fit_scatter(examples.white, sizes)) is not EVEN:
             return Training(scatter=trend, scatter_refits=training.scatter_refits + 1)
-    return Training(is_stiff=True) if _has_plateaus(examples.white, errors) else None
+    is_jumping = _has_plateaus(examples.white, errors)
+    return Training(is_stiff=True, may_refit=False) if is_jumping else None
 
 
-def _scatter_of_runs(emulator: Emulator, examples: Examples) -> Floats | None:
+def _scatter_of_runs(emulator: ProcessEmulator, examples: Examples) -> Floats | None:
     """The held-out errors, whitened. None if the runs lie on one smooth surface."""
-    if 1 - emulator.process.signal.outputscale.item() < RESOLVED_SCATTER:
+    if emulator.process.scatter_share.item() < RESOLVED_SCATTER:
         return None
     errors, _ = emulator.errors(examples.outputs, examples.noise)
     return errors.held_out @ errors.transform if errors.share.max() >= NEGLIGIBLE_SHARE else None

@@ -17,8 +17,8 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
 from hpcal.methods.kalman import Ground, Secants, State, View, shrinkage
+from hpcal.methods.kalman.linearisation import Linearisation
 from hpcal.methods.linear import Cloud
-from hpcal.methods.linearisation import Linearisation
 
 SETTLED = 0.1  # sds
 CORRECTIONS = 50

@@ -1,6 +1,7 @@
 """Many MCMC chains at once, thinned until their draws are nearly independent.
 
-A short pilot sets the thinning. If the chains then disagree, they start over with more.
+A short pilot sets the thinning. Where that is high, the moves learn from its draws, and there is
+another. If the chains disagree in the end, they start over with more thinning.
 """
 
 import math
@@ -10,14 +11,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.methods.diagnostics import effective_sample_size, r_hat
-from hpcal.methods.linear import Cloud
-from hpcal.methods.moves import MOST_SWEEPS, LogDensity, Moves, Walkers
+from hpcal.methods.sampling.diagnostics import effective_sample_size, r_hat
+from hpcal.methods.sampling.mixture import Mixture
+from hpcal.methods.sampling.moves import LogDensity, Moves, Walkers
 
-MOST_CHAINS = 64
+MOST_CHAINS = 250
+FEWEST_CHAINS = 20  # where there are draws enough
+WARM_UP_SWEEPS = 10
 SHORTEST_CHAIN = 50
-PILOT_SWEEPS = 50
-MOST_THINNING = 40
+PILOT_DRAWS = 24  # of each chain
+MOST_PILOTS = 3
+LESSON = 4000  # draws that a pilot adds to the sample that shapes the moves
+GOOD_THINNING = 3
+COVER_SHARE = 0.08
+MOST_THINNING = 150
 HIGHEST_R_HAT = 1.01
 DIAGNOSED_PER_STEP = 1_000_000  # draws x parameters
 
@@ -42,7 +49,8 @@ class Segment:
 class Chains:
     walkers: Walkers
     moves: Moves
-    is_pilot: bool = True
+    cover: Mixture  # wider than the density, so that it also reaches its rare places
+    pilots_left: int = MOST_PILOTS
     thinning: int = 1
     sweeps: int = 0  # at this thinning
     segments: tuple[Segment, ...] = ()  # a single one, once all the draws are in
@@ -56,14 +64,15 @@ class Chains:
 
 
 def start_chains(
-    density: LogDensity, population: Floats, draws: int, rng: np.random.Generator
+    density: LogDensity, sample: Floats, moves: Moves, draws: int, rng: np.random.Generator
 ) -> Chains:
-    """Warmed up, from a sample of the density."""
-    points = population[: _chain_count(draws)]
-    walkers, moves = Walkers(points, density(points)), Moves(population, Cloud.of(population))
-    for _ in range(MOST_SWEEPS):
+    """Warmed up, from a sample of the density, and moves whose mixture covers it widely."""
+    points = sample[np.resize(rng.permutation(len(sample)), _chain_count(draws))]
+    walkers, cover = Walkers(points, density(points)), moves.mixture
+    moves = _shaped(moves, sample, cover)
+    for _ in range(WARM_UP_SWEEPS):
         walkers, moves = moves.sweep(density, walkers, rng)
-    return Chains(walkers, moves)
+    return Chains(walkers, moves, cover)
 
 
 def advance_chains(
@@ -71,19 +80,19 @@ def advance_chains(
 ) -> Chains:
     """Go on by at most `sweeps` sweeps, or judge the draws once they are all in."""
     count = len(chains.walkers.points)
-    length = PILOT_SWEEPS if chains.is_pilot else math.ceil(draws / count)
+    length = PILOT_DRAWS if chains.pilots_left else math.ceil(draws / count)
     if sweeps_left := length * chains.thinning - chains.sweeps:
         chains = _record(density, chains, min(sweeps, sweeps_left), rng)
         if sweeps < sweeps_left:
             return chains
         return replace(chains, segments=(Segment.joined(chains.segments),))
     points = chains.segments[0].points
-    if chains.is_pilot:
-        return _thinned(chains, math.ceil(count * length / effective_sample_size(points).min()))
+    if chains.pilots_left:
+        return _after_pilot(chains, draws)
     some = points[..., len(chains.r_hat) :][..., : max(1, DIAGNOSED_PER_STEP // draws)]
     r_hats = r_hat(some)
     if chains.thinning < MOST_THINNING and r_hats.max() > highest_r_hat(draws):
-        return _thinned(chains, 3 * chains.thinning)
+        return _thinned(chains, 2 * chains.thinning)
     ess = effective_sample_size(some)
     return replace(chains, r_hat=np.r_[chains.r_hat, r_hats], ess=np.r_[chains.ess, ess])
 
@@ -93,26 +102,56 @@ def highest_r_hat(draws: int) -> float:
     return max(HIGHEST_R_HAT, 1 + 15 / draws)
 
 
-def _chain_count(draws: int) -> int:
+def _chain_count(draws: int, most: int = MOST_CHAINS) -> int:
     """As many as stay long enough to diagnose, and if possible a divisor of `draws`."""
-    most = max(4, min(MOST_CHAINS, draws // SHORTEST_CHAIN))
+    most = max(4, min(most, draws // SHORTEST_CHAIN))
     return next((count for count in range(most, 3, -1) if draws % count == 0), most)
+
+
+def _shaped(moves: Moves, sample: Floats, cover: Mixture) -> Moves:
+    mixture = Mixture.of(sample)
+    if len(cover.weights) > 1:
+        mixture = Mixture.joined([mixture, cover], [1 - COVER_SHARE, COVER_SHARE])
+    return replace(moves, sample=sample, mixture=mixture.for_moves(moves.walls))
 
 
 def _thinned(chains: Chains, thinning: int) -> Chains:
     """Start the record afresh."""
     thinning = min(thinning, MOST_THINNING)
-    return Chains(chains.walkers, chains.moves, is_pilot=False, thinning=thinning)
+    return Chains(chains.walkers, chains.moves, chains.cover, pilots_left=0, thinning=thinning)
+
+
+def _after_pilot(chains: Chains, draws: int) -> Chains:
+    points, count = chains.segments[0].points, len(chains.walkers)
+    memory = count * PILOT_DRAWS / effective_sample_size(points).min()
+    thinning = min(math.ceil(chains.thinning * memory), MOST_THINNING)
+    if thinning <= GOOD_THINNING or chains.pilots_left == 1:
+        # Fewer and longer chains agree as well, on a smaller effective sample.
+        kept = _chain_count(draws, max(count * GOOD_THINNING // thinning, FEWEST_CHAINS))
+        chains = replace(chains, walkers=chains.walkers[:kept])
+        return _thinned(chains, math.ceil(thinning * len(chains.walkers) / count))
+    drawn = points.reshape(-1, points.shape[2])
+    sample = np.concatenate([chains.moves.sample, drawn[:: math.ceil(len(drawn) / LESSON)]])
+    moves = _shaped(chains.moves, sample, chains.cover)
+    return Chains(
+        chains.walkers,
+        moves,
+        chains.cover,
+        chains.pilots_left - 1,
+        math.ceil(thinning / (GOOD_THINNING + 1)),
+    )
 
 
 def _record(density: LogDensity, chains: Chains, sweeps: int, rng: np.random.Generator) -> Chains:
-    walkers, kept = chains.walkers, []
+    walkers, moves, kept = chains.walkers, chains.moves, []
     for sweep in range(chains.sweeps + 1, chains.sweeps + sweeps + 1):
-        walkers, _ = chains.moves.sweep(density, walkers, rng)
+        walkers, retuned = moves.sweep(density, walkers, rng)
+        moves = retuned if chains.pilots_left else moves
         if sweep % chains.thinning == 0:
             kept.append(Segment(walkers.points[:, None], walkers.log_density[:, None]))
     segments = [*chains.segments, Segment.joined(kept)] if kept else list(chains.segments)
     # Like carries in a binary count: n steps leave log n segments, and copy a draw log n times.
     while len(segments) > 1 and len(segments[-2]) < 2 * len(segments[-1]):
         segments[-2:] = [Segment.joined(segments[-2:])]
-    return replace(chains, walkers=walkers, sweeps=chains.sweeps + sweeps, segments=tuple(segments))
+    sweeps += chains.sweeps
+    return replace(chains, walkers=walkers, moves=moves, sweeps=sweeps, segments=tuple(segments))

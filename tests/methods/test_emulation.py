@@ -1,47 +1,73 @@
-"""The emulator, the likelihood, the sampler and its diagnostics, each alone."""
+"""The emulator, the likelihood and the misfit check, each alone."""
 
-import arviz
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import signal, stats
+from scipy import stats
 
 from hpcal.covariance import Covariance
+from hpcal.job.method import MethodSettings
 from hpcal.methods import Observed
-from hpcal.methods.chains import advance_chains, start_chains
-from hpcal.methods.diagnostics import effective_sample_size, r_hat
+from hpcal.methods.emulation.process import KERNELS, Process
+from hpcal.methods.emulation.scatter import EVEN
+from hpcal.methods.emulation.training import Examples, Training, train
 from hpcal.methods.likelihood import estimate_errors
 from hpcal.methods.linear import Cloud, fit_plane
 from hpcal.methods.misfit import check_fit
-from hpcal.methods.tempering import population, start_tempering, temper
-from hpcal.methods.training import Examples, Training, train
 
 
-def trained(x, outputs, noise):
-    examples, training, emulator = Examples(x, outputs, noise), Training(), None
+def trained(x, outputs, noise, kernel="matern52"):
+    examples, training, emulator = Examples(x, outputs, noise, kernel), Training(), None
     while emulator is None:
         training, emulator = train(examples, training)
     return emulator
 
 
-def populate(density, near, rng):
-    tempering = start_tempering(near, 0, rng)
-    while not tempering.is_finished:
-        tempering = temper(density, tempering, 7, rng)
-    return population(tempering, 0, rng)
-
-
-def run_chains(density, particles, draws, rng):
-    chains = start_chains(density, particles, draws, rng)
-    while not chains.is_finished:
-        chains = advance_chains(density, chains, draws, 7, rng)
-    return chains.segments[0].points, chains.segments[0].log_density
-
-
 def wavy(x):
     return np.stack([np.sin(2 * x[:, 0]) + x[:, 1], np.tanh(x[:, 0] * x[:, 1])], axis=1)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_every_kernel_learns_a_smooth_model_better_than_a_plane(kernel):
+    rng = np.random.default_rng(0)
+    x, new = rng.uniform(-1, 1, (120, 2)), rng.uniform(-0.9, 0.9, (200, 2))
+    emulator = trained(x, wavy(x), Covariance(np.full(2, 1e-6)), kernel)
+    error = np.std(emulator.predict(new)[0] - wavy(new))
+    assert error < fit_plane(Cloud.of(x).whiten(x), wavy(x)).residuals.std() / 5
+    assert error < 2 * emulator.held_out_errors.std()
+
+
+def test_the_job_file_offers_every_kernel():
+    offered, _ = get_args(MethodSettings.model_fields["kernel"].annotation)
+    assert set(get_args(offered)) == set(KERNELS)
+
+
+def test_the_gradient_of_the_marginal_likelihood_matches_differences():
+    x = np.random.default_rng(0).standard_normal((30, 2))
+    targets = Examples(x, wavy(x), Covariance(np.full(2, 1e-4)), "matern52").targets
+    process, at = Process("matern52", 2, EVEN), np.array([2.0, 0.3, -0.2])
+
+    def loss(hyperparameters):
+        process.assign(hyperparameters)
+        return process.loss(targets)
+
+    differences = [(loss(at + h)[0] - loss(at - h)[0]) / 2e-4 for h in 1e-4 * np.eye(3)]
+    assert loss(at)[1:] == pytest.approx(differences, rel=1e-4)
+
+
+def test_a_thousand_tightly_clustered_runs_are_still_interpolated():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(-1, 1, (100, 2)), 0.3 + 1e-5 * rng.standard_normal((900, 2))]
+    emulator = trained(x, wavy(x), Covariance(np.full(2, 1e-10)))
+    new = 0.3 + 1e-5 * rng.standard_normal((50, 2))
+    mean, variance = emulator.predict(new)
+    assert len(emulator.inputs) == 1000
+    assert np.abs(mean - wavy(new)).max() < 1e-6
+    assert (variance > 0).all()
 
 
 def test_the_emulator_learns_a_smooth_model_and_doubts_itself_far_away():
@@ -59,8 +85,8 @@ def test_held_out_errors_are_those_of_refitting_without_each_run():
     y = wavy(x) + 0.1 * rng.standard_normal((40, 2))
     emulator, plane = trained(x, y, Covariance(np.zeros(2))), fit_plane(Cloud.of(x).whiten(x), y)
     with torch.no_grad():
-        factor = emulator.process.cholesky(emulator.inputs).numpy()
-    kernel, design = factor @ factor.T, np.c_[np.ones(40), x]
+        kernel = emulator.process.covariance(torch.from_numpy(emulator.inputs)).numpy()
+    design = np.c_[np.ones(40), x]
     for i in range(40):
         rest = np.arange(40) != i
         weights = np.linalg.solve(kernel[rest][:, rest], kernel[rest, i])
@@ -126,34 +152,3 @@ def test_observations_that_only_freak_runs_excuse_are_doubted():
     fit = check_fit(observed, errors, -values[None], np.ones(1), rng)
     assert (fit.failed, fit.is_doubtful) == (False, True)
     assert "f" in {output["name"] for output in fit.at_fault}
-
-
-def test_the_sampler_weighs_separate_modes():
-    def density(x):
-        near, far = (stats.multivariate_normal([at, 0], 0.04).logpdf(x) for at in (-2, 2))
-        return np.logaddexp(np.log(0.7) + near, np.log(0.3) + far)
-
-    rng = np.random.default_rng(0)
-    particles = populate(density, 2 * rng.standard_normal((50, 2)), rng)
-    draws, log_density = run_chains(density, particles, 4000, rng)
-    assert np.mean(draws[..., 0] < 0) == pytest.approx(0.7, abs=0.04)
-    assert log_density == pytest.approx(density(draws))
-    assert r_hat(draws).max() <= 1.01
-
-
-@pytest.mark.parametrize("draws", [100, 777, 1000])
-def test_the_sample_has_the_size_that_was_asked_for(draws):
-    rng = np.random.default_rng(0)
-    points, _ = run_chains(lambda x: -(x[:, 0] ** 2) / 2, rng.standard_normal((256, 1)), draws, rng)
-    assert points.size == draws
-    assert len(points) >= 4
-
-
-@pytest.mark.parametrize(("memory", "offset"), [(0, 0), (0.8, 0), (0.3, 1.0)])
-def test_diagnostics_agree_with_arviz(memory, offset):
-    chains = signal.lfilter([1], [1, -memory], np.random.default_rng(0).standard_normal((8, 500)))
-    chains[0] += offset
-    chains = np.exp(chains.round(2))  # skewed, and with ties
-    assert r_hat(chains[..., None]).item() == pytest.approx(float(arviz.rhat(chains)), abs=1e-4)
-    ess = effective_sample_size(chains[..., None]).item()
-    assert ess == pytest.approx(float(arviz.ess(chains)), rel=0.03)

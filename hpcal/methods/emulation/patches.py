@@ -1,0 +1,114 @@
+"""Patches of parameter space, each with an emulator of its own: one for each mode.
+
+A mode is then emulated as precisely as if it were alone, and keeps its share of the runs until its
+own runs rule it out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.methods import Problem, Runs
+from hpcal.methods.emulation.selection import Selection, enough_runs
+from hpcal.methods.emulation.surrogate import Surrogate
+from hpcal.methods.emulation.training import Training, train
+from hpcal.methods.sampling.mixture import Mixture, nearest
+from hpcal.methods.sampling.tempering import Tempering, population, start_tempering, temper
+from hpcal.methods.state import DERIVED
+
+# Powers of the likelihood. Runs spread twice as wide as the posterior, or three times where the
+# model jumps: S has to see many plateaus.
+DESIGN_POWER = 0.25
+STIFF_DESIGN_POWER = 0.1
+# Of S. Without it the runs chase the emulator's doubt into corners, and abandon the modes.
+MOST_SCALE = 3.0
+GOOD_SHARE = 0.1  # of the emulator's error in the variance of any combination of outputs
+MORE_RUNS = 3  # times as many
+MOST_RUNS = 2500
+MOST_MODES = 32
+RULED_OUT = 10.0  # in log density, below the most plausible mode
+FEWEST_RUNS_PER_TERM = 6  # of a patch's plane
+
+
+@dataclass(frozen=True)
+class Patch:
+    region: Mixture  # what no emulator has ruled out
+    is_short_of_runs: bool = False  # its first emulator failed the check, and there are more runs
+    training: Training = field(default_factory=Training)
+    branches: tuple[Tempering, ...] = ()  # particles of the widened posterior, mode by mode
+    selection: Selection | None = field(default=None, metadata=DERIVED)
+    surrogate: Surrogate | None = field(default=None, metadata=DERIVED)
+
+    @property
+    def power(self) -> float:
+        return STIFF_DESIGN_POWER if self.training.is_stiff else DESIGN_POWER
+
+    @property
+    def is_searched(self) -> bool:
+        return bool(self.branches) and all(branch.is_finished for branch in self.branches)
+
+    def trained(self, problem: Problem, batches: Sequence[Runs], most: int, among: int) -> "Patch":
+        """A step further toward a surrogate. After a restart, this rebuilds one that was finished.
+
+        It is one `among` so many patches, and at first learns from `most` runs at most.
+        """
+        most = min(most * (MORE_RUNS if self.is_short_of_runs else 1), MOST_RUNS)
+        fewest = min(max(enough_runs(problem) // among, _fewest_runs(problem)), most)
+        runs = self.selection or Selection.within(problem, batches, self.region, fewest, most)
+        training, emulator = train(runs.examples, self.training)
+        if emulator is None:
+            return replace(self, training=training, selection=runs)
+        surrogate = Surrogate.of(problem, self.region, runs, emulator, training.is_stiff)
+        is_coarse = emulator.interpolates and surrogate.errors.share.max() > GOOD_SHARE
+        if is_coarse and runs.left_out > most / 2 and not self.is_short_of_runs:
+            return Patch(self.region, is_short_of_runs=True)
+        return replace(self, training=training, selection=runs, surrogate=surrogate)
+
+    def searched(self, count: int, rng: np.random.Generator) -> "Patch":
+        """A step further toward `count` particles."""
+        assert self.surrogate
+        density = partial(self.surrogate.log_posterior, power=self.power, most_scale=MOST_SCALE)
+        walls = self.surrogate.problem.prior.walls
+        branches = self.branches or (start_tempering(density, self.region, walls, count, rng),)
+        sweeps = self.surrogate.sweeps_per_step(max((b.walkers for b in branches), key=len))
+        return replace(self, branches=temper(density, branches, sweeps, MOST_MODES, rng))
+
+
+def _fewest_runs(problem: Problem) -> int:
+    return FEWEST_RUNS_PER_TERM * (len(problem.prior) + 1)
+
+
+def plausible_modes(patches: Sequence[Patch]) -> list[Floats]:
+    """The particles of each, the most plausible first."""
+    found = [
+        (patch.surrogate.implausibility(branch.walkers.points, patch.power), branch.walkers.points)
+        for patch in patches
+        if patch.surrogate
+        for branch in patch.branches
+    ]
+    found.sort(key=lambda mode: mode[0])
+    return [points for score, points in found[:MOST_MODES] if score < found[0][0] + RULED_OUT]
+
+
+def divided(problem: Problem, modes: list[Floats], runs_left: int) -> tuple[Patch, ...]:
+    """A patch for each mode, if the runs that are left can supply them all. Else they share one."""
+    region = Mixture.joined([*map(Mixture.of, modes)])
+    islands = region.islands()
+    is_affordable = len(islands) <= min(runs_left / _fewest_runs(problem), MOST_MODES)
+    return tuple(map(Patch, islands if is_affordable else [region]))
+
+
+def spread_over(modes: list[Floats], count: int, rng: np.random.Generator) -> Floats:
+    """`count` points, in random order, of which each mode has an equal share."""
+    shares = map(len, np.array_split(range(count), len(modes)))
+    return rng.permutation(np.concatenate([*map(partial(population, rng=rng), modes, shares)]))
+
+
+def still_running(problem: Problem, patches: tuple[Patch, ...], batch: Runs) -> tuple[Patch, ...]:
+    """Without those in which every run of the batch failed."""
+    homes = nearest([patch.region for patch in patches], problem.prior.standardised(batch.theta))
+    lost = set(homes) - set(homes[batch.sound])
+    return tuple(patch for home, patch in enumerate(patches) if home not in lost)

@@ -1,0 +1,70 @@
+"""The region of parameters that is still plausible, and the runs from which to emulate it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from hpcal.arrays import Floats, Mask
+from hpcal.methods import Problem, Runs
+from hpcal.methods.emulation.training import Examples
+from hpcal.methods.failures import failing_region, usable
+from hpcal.methods.sampling.mixture import Mixture
+
+MOST_CANDIDATES = 20_000  # runs in memory at once
+BEYOND_THE_EDGE = 1e-3  # of a Gaussian component
+SURROUNDINGS = 2.0  # times as far out as the edge
+RUNS_PER_TERM = 10  # of the plane
+
+
+def remoteness(region: Mixture, points: Floats) -> Floats:
+    """0 at the middle of the region, and 1 at its edge."""
+    return region.distance(points) / math.sqrt(chdtri(points.shape[1], BEYOND_THE_EDGE))
+
+
+def runs_for_trend(problem: Problem) -> int:
+    return RUNS_PER_TERM * (len(problem.prior) + 1)
+
+
+def enough_runs(problem: Problem) -> int:
+    """For the trend and for S."""
+    return runs_for_trend(problem) + 4 * min(len(problem.observed.values), 50)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The runs that an emulator learns from."""
+
+    examples: Examples
+    fails: Callable[[Floats], Mask] | None
+    left_out: int  # of the candidates, as there were too many
+
+    @staticmethod
+    def within(
+        problem: Problem, batches: Sequence[Runs], region: Mixture, fewest: int, most: int
+    ) -> "Selection":
+        """The latest runs in and around the region. If those are too few, the nearest."""
+        runs = latest_runs(batches)
+        sound = runs[usable(runs, problem.observed)]
+        far = remoteness(region, problem.prior.standardised(sound.theta))
+        near = sound[far <= max(SURROUNDINGS, np.sort(far)[:fewest][-1])]
+        return Selection.latest(problem, near, most, runs)
+
+    @staticmethod
+    def latest(problem: Problem, candidates: Runs, most: int, runs: Runs) -> "Selection":
+        """All the `runs` tell where the model fails."""
+        prior, observed = problem.prior, problem.observed
+        candidates = candidates[usable(candidates, observed)]
+        chosen = candidates[-most:]
+        points, residuals = prior.standardised(chosen.theta), chosen.summary - observed.values
+        examples = Examples(points, residuals, observed.noise, problem.plan.kernel)
+        fails = failing_region(prior.standardised(runs.theta), runs.sound, examples.cloud)
+        return Selection(examples, fails, len(candidates) - len(chosen))
+
+
+def latest_runs(batches: Sequence[Runs]) -> Runs:
+    """The end of each batch, or all of it. Copies, so that the rest of the batch can be freed."""
+    each = math.ceil(MOST_CANDIDATES / len(batches))
+    return Runs.joined([batch[np.arange(len(batch))[-each:]] for batch in batches])

@@ -1,0 +1,96 @@
+"""The posterior with an emulator in the model's place, from the stored runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hpcal.arrays import Floats, Mask
+from hpcal.methods import Problem
+from hpcal.methods.emulation.emulator import Emulator
+from hpcal.methods.emulation.selection import Selection, enough_runs, remoteness
+from hpcal.methods.likelihood import Errors
+from hpcal.methods.sampling.mixture import Mixture
+from hpcal.methods.sampling.moves import Walkers
+
+WORK_PER_STEP = 10**10  # multiply-adds
+OUTSKIRTS = 1.5  # times as far out as the region's edge
+FALL_BEYOND = 4  # the power of the distance by which the mass there thins out
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """Points are (m, p), standardised."""
+
+    problem: Problem
+    region: Mixture
+    emulator: Emulator  # of the summary less the observations
+    errors: Errors
+    usual_scale: float  # of the emulator's variance, at which S holds
+    fails: Callable[[Floats], Mask] | None
+
+    @staticmethod
+    def of(
+        problem: Problem, region: Mixture, runs: Selection, emulator: Emulator, is_stiff: bool
+    ) -> "Surrogate":
+        outputs, noise = runs.examples.outputs, problem.observed.noise
+        broad = Surrogate(problem, region, emulator, *emulator.errors(outputs, noise), runs.fails)
+        count = max(len(outputs) // 2, enough_runs(problem))
+        # If the model jumps, the few plateaus under the posterior would understate that.
+        if is_stiff or count >= len(outputs) or runs.examples.targets is None:
+            return broad
+        # The scatter's shape may vary with the parameters: what counts is that near the posterior.
+        near = np.argsort(-broad.log_posterior(runs.examples.x))[:count]
+        errors, usual_scale = emulator.errors(outputs, noise, near)
+        return replace(broad, errors=errors, usual_scale=usual_scale)
+
+    @cached_property
+    def _transformed(self) -> Emulator:
+        return self.emulator.projected(self.errors.transform)
+
+    def _predict(self, emulator: Emulator, points: Floats) -> tuple[Floats, Floats]:
+        residuals, scale = emulator.predict(points)
+        return residuals, scale / self.usual_scale
+
+    def log_posterior(
+        self, points: Floats, power: float = 1.0, most_scale: float = np.inf
+    ) -> Floats:
+        """With the likelihood raised to `power`, and the factor on S cut to `most_scale`.
+
+        This emulator has not seen the runs that ruled out all beyond the region, so a penalty
+        stands for them. It is mild enough for a likelihood that keeps rising to overcome it.
+        """
+        residuals, scale = self._predict(self._transformed, points)
+        likelihood = self.errors.log_likelihood(residuals, scale.clip(max=most_scale))
+        penalty = (points.shape[1] + FALL_BEYOND) * np.log(self._beyond(points).clip(1))
+        value = power * likelihood + self.problem.prior.log_density(points) - penalty
+        return value if self.fails is None else np.where(self.fails(points), -np.inf, value)
+
+    def implausibility(self, points: Floats, power: float) -> float:
+        """How far below a sound fit the best of the points lies, in log density.
+
+        The part that rests on S counts only to that `power`. A large S is not held against them.
+        """
+        residuals, scale = self._predict(self._transformed, points)
+        share = self.errors.share
+        trust = 1 - share + power * share
+        squares = residuals**2 / (1 - share + scale[:, None] * share) @ trust
+        excess = (squares - trust.sum() - np.sqrt(8 * trust @ trust)).clip(0)
+        return float(np.min(excess / 2 - self.problem.prior.log_density(points)))
+
+    def _beyond(self, points: Floats) -> Floats:
+        return remoteness(self.region, points) / OUTSKIRTS
+
+    def sweeps_per_step(self, walkers: Walkers) -> int:
+        return max(1, WORK_PER_STEP // self._transformed.cost(len(walkers.points)))
+
+    def residuals(self, points: Floats) -> tuple[Floats, Floats]:
+        """The emulated summaries less the observations, and the factors on S."""
+        return self._predict(self.emulator, points)
+
+    def strays(self, points: Floats) -> Floats:
+        """1 for a point beyond the region. Less for one that is only beyond the training runs."""
+        distances = self.emulator.cloud.distance(points)
+        is_past_runs = distances > np.linalg.norm(self.emulator.inputs, axis=1).max()
+        return np.maximum(self._beyond(points) > 1, 0.1 * is_past_runs)

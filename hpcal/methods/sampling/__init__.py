@@ -1,0 +1,1 @@
+"""From a density to draws. It knows nothing of emulators."""
