@@ -105,7 +105,7 @@ def stage(run: Path, log: str) -> str:
 @click.command()
 @click.option("--kills", default=200)
 @click.option("--seed", default=1)
-@click.option("--method", "methods", multiple=True, default=["ces", "eki"])
+@click.option("--method", "methods", multiple=True, default=["ces", "eki", "eks", "uki"])
 @click.option("--iterations", default=10)
 def main(kills: int, seed: int, methods: list[str], iterations: int) -> None:
     rng, ranks = np.random.default_rng(seed), 0

@@ -22,6 +22,7 @@ from hpcal.methods.emulation.patches import (
 )
 from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.emulation.selection import remoteness, runs_for_trend
+from hpcal.methods.emulation.verdict import judged
 from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
@@ -159,6 +160,6 @@ def conclude(
     posterior = _trained(problem, state, batches).posterior
     assert posterior
     assert state.chains
-    result = posterior.conclusion(state.chains, rng)
+    result = judged(posterior, state.chains, rng)
     jumps = any(patch.training.is_stiff for patch in state.patches)
     return replace(result, diagnostics=result.diagnostics | {"model_jumps": jumps})

@@ -16,6 +16,7 @@ from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.emulation.selection import Selection, latest_runs
 from hpcal.methods.emulation.surrogate import Surrogate
 from hpcal.methods.emulation.training import Training, train
+from hpcal.methods.emulation.verdict import judged
 from hpcal.methods.failures import usable
 from hpcal.methods.linear import Cloud
 from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
@@ -95,7 +96,7 @@ def conclude(
     surrogate = _trained(problem, state, batches).surrogate
     assert surrogate
     assert state.chains
-    result = Posterior([surrogate]).conclusion(state.chains, rng)
+    result = judged(Posterior([surrogate]), state.chains, rng)
     warnings = [*result.warnings, "The classic form is for comparisons. It follows one mode."]
     if surrogate.errors.share.max() < GOOD_SHARE:
         return replace(result, warnings=warnings)

@@ -26,6 +26,8 @@ def test_all_three_modes_of_the_sine_are_found_with_equal_weights(tmp_path):
     turns = np.round(phase / np.pi).astype(int)
     assert (result.verdict, result.diagnostics["emulators"]) == ("ok", 3)
     assert np.bincount(turns) / len(turns) == pytest.approx([1 / 3] * 3, abs=0.04)
+    assert result.diagnostics["mode_weights"] == pytest.approx([1 / 3] * 3, abs=0.07)
+    assert "3 separate modes" in result.status.warnings[0]
     assert np.array_equal(np.sign(result.draws["a"].ravel()), (-1.0) ** turns)
 
 

@@ -6,10 +6,11 @@ from importlib import import_module
 import numpy as np
 import pytest
 import xarray
+from closed_forms import CUBIC_VALUES, cubic_job
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from support import STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
+from support import calibrated, draws_of, run_command
 from threadpoolctl import threadpool_limits
 from user_models import CUBIC, LONG
 
@@ -21,7 +22,6 @@ from hpcal.priors import Marginal, Normal, Prior, Uniform
 from hpcal.text import summary_text
 
 NORMAL, UNIFORM = Marginal(Normal(0, 1)), Marginal(Uniform(0, 1))
-VALUES = CUBIC @ [0.9, -0.5, -0.1, 0.3] + [0.05, -0.12, 0.03, 0.08, -0.02]
 SOUND = {"eki": "best_fit", "eks": "gaussian", "uki": "gaussian"}
 
 every_method = pytest.mark.parametrize("name", SOUND)
@@ -90,7 +90,9 @@ def simulated(model, theta, rng):
     return Runs(theta, outputs, np.isfinite(outputs).all(axis=1))
 
 
-def run(name, model=cubic, priors=(NORMAL,) * 4, values=VALUES, noise_sd=0.1, seed=0, **options):
+def run(
+    name, model=cubic, priors=(NORMAL,) * 4, values=CUBIC_VALUES, noise_sd=0.1, seed=0, **options
+):
     method, rng = import_module(f"hpcal.methods.{name}"), np.random.default_rng(seed)
     problem = problem_of(name, priors, values, noise_sd, **options)
     state, batches = method.start(problem, rng), []
@@ -102,7 +104,7 @@ def run(name, model=cubic, priors=(NORMAL,) * 4, values=VALUES, noise_sd=0.1, se
     return Result(method.conclude(floored, state, batches, rng), state, batches)
 
 
-def exact(design=CUBIC, values=VALUES, noise_sd=0.1):
+def exact(design=CUBIC, values=CUBIC_VALUES, noise_sd=0.1):
     """The posterior's mean, and a matrix that whitens it."""
     stacked = np.r_[design / noise_sd, np.eye(design.shape[1])]
     basis, root = np.linalg.qr(stacked)
@@ -182,7 +184,7 @@ def test_units_offsets_constants_and_absurd_runs_change_nothing(name):
         return outputs
 
     priors = [Marginal(Normal(0, unit)) for unit in units]
-    result = run(name, awkward, priors, np.r_[VALUES + offset, 7])
+    result = run(name, awkward, priors, np.r_[CUBIC_VALUES + offset, 7])
     assert result.verdict == SOUND[name]
     assert_posterior(result.draws / units)
 
@@ -333,7 +335,7 @@ def test_24_bounded_parameters_end_within_their_bounds(name):
 def test_aldi_keeps_a_small_ensemble_as_wide_as_the_posterior(monkeypatch):
     def variance():
         rng, (mean, whitening) = np.random.default_rng(0), exact()
-        problem = problem_of("eks", [NORMAL] * 4, VALUES, 0.1, ensemble=10)
+        problem = problem_of("eks", [NORMAL] * 4, CUBIC_VALUES, 0.1, ensemble=10)
         states = [eks.start(problem, rng)]
         for _ in range(400):
             batch = simulated(cubic, states[-1].ensemble, rng)
@@ -424,11 +426,6 @@ def test_settings_that_do_not_suit_the_method_are_refused(tmp_path, method, mess
 def test_sizes_keep_to_the_budget(name, budget):
     assert budget / 2 < MethodSettings(name=name, simulations=budget).plan(4).simulations <= budget
     assert run(name, simulations=budget).centre == pytest.approx(exact()[0], abs=1e-6)
-
-
-def cubic_job(**method):
-    priors = dict.fromkeys("abcd", STANDARD_NORMAL)
-    return python_job("cubic", priors, {"values": VALUES, "noise_sd": 0.1}, **method)
 
 
 @every_method

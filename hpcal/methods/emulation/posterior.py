@@ -7,18 +7,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from hpcal.arrays import Floats, Mask
-from hpcal.methods import Conclusion, Problem
+from hpcal.methods import Problem
 from hpcal.methods.emulation.patches import Patch
 from hpcal.methods.emulation.surrogate import Surrogate
 from hpcal.methods.likelihood import estimate_errors
-from hpcal.methods.misfit import check_fit
-from hpcal.methods.sampling.chains import Chains, highest_r_hat
+from hpcal.methods.misfit import Fit, check_fit
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.moves import Walkers
 
-CHECKED_DRAWS = 500
 MOST_STRAYS = 0.05
-FAR_IN_PRIOR = 4.0  # sds
 
 
 @dataclass(frozen=True)
@@ -71,39 +68,21 @@ class Posterior:
     def sweeps_per_step(self, walkers: Walkers) -> int:
         return min(each.sweeps_per_step(walkers) for each in self.surrogates)
 
-    def conclusion(self, chains: Chains, rng: np.random.Generator) -> Conclusion:
-        (draws,), prior, errors = chains.segments, self.problem.prior, self.surrogates[0].errors
-        some = rng.choice(draws.points.reshape(-1, len(prior)), CHECKED_DRAWS)
-        shares = [(each, some[rows]) for each, rows in self._shared_out(some)]
-        predicted = (each.residuals(points) for each, points in shares)
+    def check_fit(self, points: Floats, rng: np.random.Generator) -> Fit:
+        predicted = (each.residuals(points[rows]) for each, rows in self._shared_out(points))
         residuals, scale = map(np.concatenate, zip(*predicted, strict=True))
-        fit, doubts = check_fit(self.problem.observed, errors, residuals, scale, rng), []
-        if (r_hat := chains.r_hat.max()) > highest_r_hat(self.problem.plan.draws):
-            doubts.append(
-                f"The chains disagree (R-hat {r_hat:.3f}): raise method.draws, or fix one of "
-                "any parameters that trade off against each other."
-            )
-        if not fit.is_measured:
-            doubts.append("Too few runs to measure the emulator's error: allow more simulations.")
-        if sum(each.strays(points).sum() for each, points in shares) > MOST_STRAYS * len(some):
-            doubts.append("The posterior lies beyond the emulator's runs: allow more iterations.")
-        middle = prior.to_normal(prior.from_standardised(np.median(some, axis=0)))
-        remarks = [
-            f"{name} lies {abs(z):.1f} sds out in its prior: is that prior right?"
-            for name, z in zip(prior.names, middle, strict=True)
-            if abs(z) > FAR_IN_PRIOR
-        ]
-        emulators = {
+        return check_fit(self.problem.observed, self.surrogates[0].errors, residuals, scale, rng)
+
+    def covers(self, points: Floats) -> bool:
+        """Whether the points lie among the emulators' runs."""
+        strays = sum(each.strays(points[rows]).sum() for each, rows in self._shared_out(points))
+        return strays <= MOST_STRAYS * len(points)
+
+    def diagnostics(self) -> dict[str, float]:
+        share = self.surrogates[0].errors.share
+        return {
             "emulators": len(self.surrogates),
             "emulator_runs": sum(len(each.emulator.inputs) for each in self.surrogates),
-            "emulated_outputs": len(errors.share),
-            "emulator_share": float(errors.share.max()),
+            "emulated_outputs": len(share),
+            "emulator_share": float(share.max()),
         }
-        return Conclusion(
-            prior.from_standardised(draws.points),
-            fit.verdict(doubts, otherwise="ok"),
-            fit.warnings() + doubts + remarks,
-            fit.diagnostics() | emulators,
-            {"r_hat": chains.r_hat, "ess": chains.ess},
-            draws.log_density,
-        )

@@ -110,7 +110,7 @@ def _chain_count(draws: int, most: int = MOST_CHAINS) -> int:
 
 def _shaped(moves: Moves, sample: Floats, cover: Mixture) -> Moves:
     mixture = Mixture.of(sample)
-    if len(cover.weights) > 1:
+    if len(cover.weights) > 1 or not mixture.is_walled_in(moves.walls):
         mixture = Mixture.joined([mixture, cover], [1 - COVER_SHARE, COVER_SHARE])
     return replace(moves, sample=sample, mixture=mixture.for_moves(moves.walls))
 

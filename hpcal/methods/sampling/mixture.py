@@ -14,6 +14,7 @@ PATIENCE = 3  # cuts without gain: a ring must be cut several times before its a
 OVERFIT_PENALTY = 1.5  # times Akaike's
 MOST_COMPONENTS = 100
 APART = 6.0  # sds of the difference between two components' points
+NEAR_A_WALL = 3.0  # sds
 SETTLING_MOVES = 4
 LEAST_JUMPING = 0.2
 ROUNDING = 1e-14
@@ -54,9 +55,14 @@ class Mixture:
         columns = zip(*((part.centres, part.axes, part.inverses) for part in parts), strict=True)
         return Mixture(np.concatenate(weights), *map(np.concatenate, columns))
 
+    def is_walled_in(self, walls: Floats) -> bool:
+        """It is one component, of which the walls cut off a part."""
+        gaps = np.abs(walls - self.centres[0]) / self.spread_within
+        return len(self.weights) == 1 and gaps.min() < NEAR_A_WALL
+
     def for_moves(self, walls: Floats) -> "Mixture":
-        """One that matches the same points when the walls cut it. Several components stay as is."""
-        if len(self.weights) > 1 or not np.isfinite(walls).any():
+        """One that matches the same points once the walls have cut it."""
+        if not self.is_walled_in(walls):
             return self
         centre, axes = before_truncation(self.centres[0], self.axes[0], walls)
         return Mixture(self.weights, centre[None], axes[None], np.linalg.inv(axes[None]))
