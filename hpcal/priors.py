@@ -25,10 +25,6 @@ class Shape(Protocol):
 
     def to_normal(self, x: Floats) -> Floats: ...
 
-    def log_density(self, x: Floats) -> Floats:
-        """Within the bounds, and up to a constant."""
-        ...
-
 
 def _probit(log_below: Floats, log_above: Floats) -> Floats:
     """z from the masses on its two sides. The smaller one is the more exact."""
@@ -59,9 +55,6 @@ class Uniform:
         sides = np.stack([x - self.lower, self.upper - x]) / (self.upper - self.lower)
         return _probit(*np.log(sides.clip(np.finfo(float).tiny)))
 
-    def log_density(self, x: Floats) -> Floats:
-        return np.zeros_like(x)
-
 
 @dataclass(frozen=True)
 class Normal:
@@ -86,9 +79,6 @@ class Normal:
         low, high, mass = self._standard()
         standard = (x - self.mean) / self.sd
         return _probit(_log_mass(low, standard) - mass, _log_mass(standard, high) - mass)
-
-    def log_density(self, x: Floats) -> Floats:
-        return -(((x - self.mean) / self.sd) ** 2) / 2
 
 
 @dataclass(frozen=True)
@@ -166,9 +156,17 @@ class Prior:
         median, width = self._units
         return (self.bounds - median) / width
 
+    @cached_property
+    def _bells(self) -> tuple[Floats, Floats]:
+        """The mean and sd of each normal shape, standardised. A uniform one has an infinite sd."""
+        shapes, (median, width) = (m.shape for m in self.marginals.values()), self._units
+        mean, sd = np.transpose(
+            [(s.mean, s.sd) if isinstance(s, Normal) else (0, np.inf) for s in shapes]
+        )
+        return (mean - median) / width, sd / width
+
     def log_density(self, points: Floats) -> Floats:
         """Of (m, p) standardised points, up to a constant."""
-        (median, width), (lower, upper) = self._units, self.walls
-        columns = zip(self.marginals.values(), (median + width * points).T, strict=True)
-        total = sum(marginal.shape.log_density(x) for marginal, x in columns)
-        return np.where(((lower <= points) & (points <= upper)).all(axis=1), total, -np.inf)
+        (mean, sd), (lower, upper) = self._bells, self.walls
+        is_inside = ((lower <= points) & (points <= upper)).all(axis=1)
+        return np.where(is_inside, -np.sum(((points - mean) / sd) ** 2, axis=1) / 2, -np.inf)

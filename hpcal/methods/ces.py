@@ -12,16 +12,16 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs, eki, eks, kalman, uki
-from hpcal.methods.emulation.emulator import ProcessEmulator
 from hpcal.methods.emulation.patches import (
     Patch,
     divided,
     plausible_modes,
     spread_over,
     still_running,
+    survey,
 )
 from hpcal.methods.emulation.posterior import Posterior
-from hpcal.methods.emulation.selection import remoteness, runs_for_trend
+from hpcal.methods.emulation.selection import remoteness, runs_to_rule_out
 from hpcal.methods.emulation.verdict import judged
 from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
@@ -31,9 +31,10 @@ from hpcal.methods.state import DERIVED
 STARTS = {"eki": eki, "eks": eks, "uki": uki}
 DESIGN_RUNS = 300, 20  # at most, and for each parameter, where the emulator only places an ensemble
 FINAL_RUNS = 500, 50
-KALMAN_SHARE = 0.35  # of the iterations, at most
+EARLY_SHARE = 0.35  # of the iterations: for the Kalman method or the survey
 LEFT_BEHIND = 0.02  # of what is plausible
 LEAST_HEADWAY = 0.5  # in sds
+SURVEY_WIDTH = 1.5  # times the prior's, since a mode in its tail may still hold much of the posterior
 FINAL_PARTICLES = 1000
 
 
@@ -68,10 +69,7 @@ def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
     if state.ensemble is not None:
-        if _has_no_plane_yet(problem, batches):
-            return start(problem, rng)
-        patches = still_running(problem, state.patches, batches[-1])
-        state = replace(state, patches=patches, ensemble=None)
+        return _take_in_batch(problem, state, batches, rng)
     state = _trained(problem, state, batches)
     if state.posterior:
         return _sample(state.posterior, state, rng)
@@ -81,11 +79,31 @@ def update(
 
 
 def _has_no_plane_yet(problem: Problem, batches: Sequence[Runs]) -> bool:
-    if len(batches) >= min(
-        problem.plan.iterations, runs_for_trend(problem) / problem.plan.ensemble
-    ):
+    plan = problem.plan
+    if len(batches) * plan.ensemble >= min(plan.simulations, runs_to_rule_out(problem)):
         return False
     return sum(batch.sound.sum() for batch in batches) <= len(problem.prior)
+
+
+def _take_in_batch(
+    problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
+) -> State:
+    """The first stage takes its step, which stands or falls by what the emulator then finds."""
+    if _has_no_plane_yet(problem, batches):
+        return start(problem, rng)
+    patches, before = still_running(problem, state.patches, batches[-1]), state.first_stage
+    if not before or len(batches) >= problem.plan.iterations:
+        return State(None, patches, None)
+    steps_left = _early_iterations(problem) - before.iteration
+    stage = STARTS[problem.plan.start].step(problem, before, batches[-1], steps_left, rng)
+    if kalman.distance(before.gaussian, stage.gaussian) > LEAST_HEADWAY:
+        return State(stage, patches, None)
+    # Without a slope there may be many modes, and only a close survey will hint at them all.
+    return State(None, patches if before.iteration else (survey(problem),), None)
+
+
+def _early_iterations(problem: Problem) -> int:
+    return round(EARLY_SHARE * problem.plan.iterations)
 
 
 def _trained(problem: Problem, state: State, batches: Sequence[Runs]) -> State:
@@ -105,38 +123,36 @@ def _trained(problem: Problem, state: State, batches: Sequence[Runs]) -> State:
 def _place_ensemble(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    plan, patches = problem.plan, list(state.patches)
-    assert patches[0].surrogate
+    plan, prior, patches = problem.plan, problem.prior, list(state.patches)
+    is_surveying = patches[0].is_survey and len(batches) < _early_iterations(problem)
     # An emulator that is only a plane knows no more than the Kalman method does.
-    if not state.first_stage or isinstance(patches[0].surrogate.emulator, ProcessEmulator):
+    if not state.first_stage or patches[0].is_curved:
         index = next(index for index, patch in enumerate(patches) if not patch.is_searched)
-        patches[index] = patches[index].searched(plan.ensemble // len(patches), rng)
+        patches[index] = patches[index].searched(plan.ensemble // len(patches), is_surveying, rng)
         if not patches[-1].is_searched:
             return replace(state, patches=tuple(patches))
     modes, runs = plausible_modes(patches), len(batches) * plan.ensemble
-    if not (placed := _by_kalman(problem, state, batches[-1], modes, rng)):
-        ensemble = problem.prior.from_standardised(spread_over(modes, plan.ensemble, rng))
+    placed = _by_kalman(problem, state.first_stage, modes) if state.first_stage else None
+    if not placed:
+        ensemble = prior.from_standardised(spread_over(modes, plan.ensemble, rng))
+        if is_surveying:
+            ensemble[::2] = prior.from_normal(rng.normal(0, SURVEY_WIDTH, ensemble[::2].shape))
+            return State(None, (survey(problem),), ensemble)
         placed = State(None, divided(problem, modes, plan.simulations - runs), ensemble)
     # So few runs may have missed any amount of curvature, so they rule nothing out.
-    if runs < runs_for_trend(problem):
+    if runs < runs_to_rule_out(problem):
         return replace(placed, patches=(Patch(patches[0].region),))
     return placed
 
 
-def _by_kalman(
-    problem: Problem, state: State, batch: Runs, modes: list[Floats], rng: np.random.Generator
-) -> State | None:
-    """None if the first stage is over, or if its step would do less well by the `modes`."""
-    if not (before := state.first_stage):
-        return None
-    steps_left = round(KALMAN_SHARE * problem.plan.iterations) - before.iteration
-    stage = STARTS[problem.plan.start].step(problem, before, batch, steps_left, rng)
+def _by_kalman(problem: Problem, stage: kalman.State, modes: list[Floats]) -> State | None:
+    """None if its ensemble would leave some of the `modes` behind."""
     ensemble = problem.prior.from_normal(stage.ensemble)
     region = Mixture.of_groups([problem.prior.standardised(ensemble)])
-    is_stalled = kalman.distance(before.gaussian, stage.gaussian) < LEAST_HEADWAY
-    if any(is_stalled or np.mean(remoteness(region, mode) > 1) > LEFT_BEHIND for mode in modes):
+    if any(np.mean(remoteness(region, points) > 1) > LEFT_BEHIND for points in modes):
         return None
-    return State(None if stage.converged or steps_left <= 1 else stage, (Patch(region),), ensemble)
+    is_over = stage.converged or stage.iteration >= _early_iterations(problem)
+    return State(None if is_over else stage, (Patch(region),), ensemble)
 
 
 def _sample(posterior: Posterior, state: State, rng: np.random.Generator) -> State:
@@ -160,6 +176,4 @@ def conclude(
     posterior = _trained(problem, state, batches).posterior
     assert posterior
     assert state.chains
-    result = judged(posterior, state.chains, rng)
-    jumps = any(patch.training.is_stiff for patch in state.patches)
-    return replace(result, diagnostics=result.diagnostics | {"model_jumps": jumps})
+    return judged(posterior, state.chains, rng)

@@ -9,7 +9,7 @@ from hpcal.arrays import Floats, Mask
 from hpcal.methods import Observed, Runs
 from hpcal.methods.linear import Cloud
 
-SIGNIFICANT = 4.0  # sds
+SIGNIFICANT = 3.0  # sds
 CLOSEST_RUNS = 5000
 RUNS_FOR_SPREAD = 300
 ABSURD = 1000.0  # times the spread of the other runs
@@ -29,15 +29,18 @@ def usable(runs: Runs, observed: Observed) -> Mask:
 def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Floats], Mask] | None:
     """True where the nearest run failed. None if runs fail at random, which says nothing of θ."""
     closest = np.argsort(focus.distance(points))[:CLOSEST_RUNS]
-    points, failed = focus.whiten(points[closest]), ~sound[closest]
+    points, failed = points[closest], ~sound[closest]
     if not failed.any():
         return None
-    tree = KDTree(points)
-    neighbours = tree.query(points[failed], k=2)[1][:, 1]
+    white = focus.whiten(points)
+    neighbours = KDTree(white).query(white[failed], k=2)[1][:, 1]
     rate, count = failed.mean(), failed.sum()
     # Neighbours come in mutual pairs, which doubles the variance of their count.
-    if failed[neighbours].sum() <= count * rate + 2 + SIGNIFICANT * np.sqrt(
-        2 * count * rate * (1 - rate)
-    ):
-        return None
-    return lambda x: failed[tree.query(focus.whiten(x))[1]]
+    by_chance = count * rate + 2 + SIGNIFICANT * np.sqrt(2 * count * rate * (1 - rate))
+    return nearest_is(failed, points, focus) if failed[neighbours].sum() > by_chance else None
+
+
+def nearest_is(marked: Mask, points: Floats, focus: Cloud) -> Callable[[Floats], Mask]:
+    """True where the nearest of the `points` is marked."""
+    tree = KDTree(focus.whiten(points))
+    return lambda x: marked[tree.query(focus.whiten(x))[1]]

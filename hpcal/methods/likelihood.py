@@ -26,6 +26,13 @@ class Errors:
     transform: Floats  # (d, k): a residual's coordinates are residual @ transform
     share: Floats  # (k,): that diagonal, from 0 to 1
     held_out: Floats  # (n, d): the errors from which S comes
+    log_height: float = 0.0  # of the likelihood, against others on the same basis
+
+    def with_other(self, held_out: Floats) -> "Errors":
+        """For the same combinations of outputs, with S from other runs."""
+        noise = np.diag((1 - self.share).clip(ROUNDING))
+        turn, share = _diagonalised(noise, held_out @ self.transform)
+        return Errors(self.transform @ turn, share, held_out, np.linalg.slogdet(turn).logabsdet)
 
     def noise_alone(self) -> "Errors":
         """As if S were 0."""
@@ -47,7 +54,8 @@ class Errors:
         squares = residuals**2 / variance**2
         student = runs * np.log1p((squares * estimated).sum(axis=1) / (runs - 1))
         power = max(1 - self.share.sum() / runs, 0.5)
-        return -(squares @ (1 - self.share) + power * (student + np.log(variance).sum(axis=1))) / 2
+        misfit = squares @ (1 - self.share) + power * (student + np.log(variance).sum(axis=1))
+        return self.log_height - misfit / 2
 
 
 def estimate_errors(
@@ -71,14 +79,19 @@ def estimate_errors(
         count = max(parameters, min(affordable, MOST_COMPONENTS + 2 * parameters))
         basis = _leading_components(centred, independent, count)
 
-    projected = errors @ basis
-    scatter = projected.T @ projected / len(errors)
-    sizes, axes = np.linalg.eigh(noise.projected(basis) + scatter)
+    turn, share = _diagonalised(noise.projected(basis), errors @ basis)
+    transform = np.zeros((len(varying), len(share)))
+    transform[varying] = basis @ turn
+    return Errors(transform, share, held_out)
+
+
+def _diagonalised(noise: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """The matrix that makes Γ + S the identity and S diagonal, and that diagonal."""
+    scatter = errors.T @ errors / len(errors)
+    sizes, axes = np.linalg.eigh(noise + scatter)
     whitening = axes / np.sqrt(sizes.clip(ROUNDING * sizes[-1]))
     share, rotation = np.linalg.eigh(whitening.T @ scatter @ whitening)
-    transform = np.zeros((len(varying), len(share)))
-    transform[varying] = basis @ whitening @ rotation
-    return Errors(transform, share.clip(0, 1), held_out)
+    return whitening @ rotation, share.clip(0, 1)
 
 
 def _leading_components(centred: Floats, metric: Covariance, count: int) -> Floats:

@@ -12,9 +12,10 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.emulation.selection import Selection, enough_runs
+from hpcal.methods.emulation.emulator import ProcessEmulator
+from hpcal.methods.emulation.selection import Selection, runs_for_errors
 from hpcal.methods.emulation.surrogate import Surrogate
-from hpcal.methods.emulation.training import Training, train
+from hpcal.methods.emulation.training import NEGLIGIBLE_SHARE, Training, train
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.tempering import Tempering, population, start_tempering, temper
 from hpcal.methods.state import DERIVED
@@ -36,15 +37,21 @@ FEWEST_RUNS_PER_TERM = 6  # of a patch's plane
 @dataclass(frozen=True)
 class Patch:
     region: Mixture  # what no emulator has ruled out
+    is_survey: bool = False
     is_short_of_runs: bool = False  # its first emulator failed the check, and there are more runs
     training: Training = field(default_factory=Training)
+    core_training: Training = field(default_factory=lambda: Training(may_refit=False))
     branches: tuple[Tempering, ...] = ()  # particles of the widened posterior, mode by mode
     selection: Selection | None = field(default=None, metadata=DERIVED)
     surrogate: Surrogate | None = field(default=None, metadata=DERIVED)
 
     @property
     def power(self) -> float:
-        return STIFF_DESIGN_POWER if self.training.is_stiff else DESIGN_POWER
+        return STIFF_DESIGN_POWER if self.surrogate and self.surrogate.is_stiff else DESIGN_POWER
+
+    @property
+    def is_curved(self) -> bool:
+        return bool(self.surrogate and isinstance(self.surrogate.emulator, ProcessEmulator))
 
     @property
     def is_searched(self) -> bool:
@@ -56,7 +63,7 @@ class Patch:
         It is one `among` so many patches, and at first learns from `most` runs at most.
         """
         most = min(most * (MORE_RUNS if self.is_short_of_runs else 1), MOST_RUNS)
-        fewest = min(max(enough_runs(problem) // among, _fewest_runs(problem)), most)
+        fewest = min(max(runs_for_errors(problem) // among, _runs_for_patch(problem)), most)
         runs = self.selection or Selection.within(problem, batches, self.region, fewest, most)
         training, emulator = train(runs.examples, self.training)
         if emulator is None:
@@ -65,19 +72,39 @@ class Patch:
         is_coarse = emulator.interpolates and surrogate.errors.share.max() > GOOD_SHARE
         if is_coarse and runs.left_out > most / 2 and not self.is_short_of_runs:
             return Patch(self.region, is_short_of_runs=True)
-        return replace(self, training=training, selection=runs, surrogate=surrogate)
+        patch = replace(self, training=training, selection=runs)
+        if (training.is_stiff or training.scatter_refits) and (core := runs.best_half(problem)):
+            return patch._past_the_jumps(core, surrogate)
+        return replace(patch, surrogate=surrogate)
 
-    def searched(self, count: int, rng: np.random.Generator) -> "Patch":
+    def _past_the_jumps(self, core: Selection, rough: Surrogate) -> "Patch":
+        """Jumps that lie away from all the better runs need not widen the posterior."""
+        assert self.selection
+        training, emulator = train(core.examples, self.core_training)
+        if emulator is None:
+            return replace(self, core_training=training)
+        smooth = Surrogate.of(rough.problem, self.region, core, emulator, is_stiff=False)
+        is_exact = smooth.errors.share.max() < NEGLIGIBLE_SHARE
+        chosen = smooth.cut_by(self.selection.examples) if is_exact else rough
+        return replace(self, core_training=training, surrogate=chosen)
+
+    def searched(self, count: int, seeks_doubt: bool, rng: np.random.Generator) -> "Patch":
         """A step further toward `count` particles."""
         assert self.surrogate
-        density = partial(self.surrogate.log_posterior, power=self.power, most_scale=MOST_SCALE)
+        most_scale = np.inf if seeks_doubt else MOST_SCALE
+        density = partial(self.surrogate.log_posterior, power=self.power, most_scale=most_scale)
         walls = self.surrogate.problem.prior.walls
         branches = self.branches or (start_tempering(density, self.region, walls, count, rng),)
         sweeps = self.surrogate.sweeps_per_step(max((b.walkers for b in branches), key=len))
         return replace(self, branches=temper(density, branches, sweeps, MOST_MODES, rng))
 
 
-def _fewest_runs(problem: Problem) -> int:
+def survey(problem: Problem) -> Patch:
+    """The whole prior. What its emulator cannot yet resolve would look like jumps or noise."""
+    return Patch(Mixture.standard(len(problem.prior)), True, True, Training(may_refit=False))
+
+
+def _runs_for_patch(problem: Problem) -> int:
     return FEWEST_RUNS_PER_TERM * (len(problem.prior) + 1)
 
 
@@ -97,7 +124,7 @@ def divided(problem: Problem, modes: list[Floats], runs_left: int) -> tuple[Patc
     """A patch for each mode, if the runs that are left can supply them all. Else they share one."""
     region = Mixture.joined([*map(Mixture.of, modes)])
     islands = region.islands()
-    is_affordable = len(islands) <= min(runs_left / _fewest_runs(problem), MOST_MODES)
+    is_affordable = len(islands) <= min(runs_left / _runs_for_patch(problem), MOST_MODES)
     return tuple(map(Patch, islands if is_affordable else [region]))
 
 

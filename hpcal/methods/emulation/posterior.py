@@ -1,16 +1,16 @@
 """The posterior over all the patches. Each point is left to the emulator of the nearest."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem
 from hpcal.methods.emulation.patches import Patch
+from hpcal.methods.emulation.pooling import comparable
 from hpcal.methods.emulation.surrogate import Surrogate
-from hpcal.methods.likelihood import estimate_errors
 from hpcal.methods.misfit import Fit, check_fit
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.moves import Walkers
@@ -20,32 +20,12 @@ MOST_STRAYS = 0.05
 
 @dataclass(frozen=True)
 class Posterior:
-    surrogates: list[Surrogate]  # which share their `errors`
+    surrogates: list[Surrogate]
 
     @staticmethod
     def of(patches: Sequence[Patch]) -> "Posterior":
-        """One S serves all, each at its own size.
-
-        The chance differences between separate estimates would swamp the weights of the modes.
-        """
         surrogates = [patch.surrogate for patch in patches if patch.surrogate]
-        if len(surrogates) == 1:
-            return Posterior(surrogates)
-        problem, held_out = surrogates[0].problem, [each.errors.held_out for each in surrogates]
-        outputs = np.concatenate([p.selection.examples.outputs for p in patches if p.selection])
-        pooled = partial(
-            estimate_errors, outputs, noise=problem.observed.noise, parameters=len(problem.prior)
-        )
-        transform = pooled(np.concatenate(held_out)).transform
-        sizes = np.array([np.mean((own @ transform) ** 2) for own in held_out]) + 1e-100
-        sizes /= sizes.max()
-        errors = pooled(np.concatenate([*map(np.divide, held_out, np.sqrt(sizes))]))
-        return Posterior(
-            [
-                replace(each, errors=errors, usual_scale=each.usual_scale / size)
-                for each, size in zip(surrogates, sizes, strict=True)
-            ]
-        )
+        return Posterior(comparable(surrogates) if len(surrogates) > 1 else surrogates)
 
     @cached_property
     def region(self) -> Mixture:
@@ -69,20 +49,22 @@ class Posterior:
         return min(each.sweeps_per_step(walkers) for each in self.surrogates)
 
     def check_fit(self, points: Floats, rng: np.random.Generator) -> Fit:
-        predicted = (each.residuals(points[rows]) for each, rows in self._shared_out(points))
-        residuals, scale = map(np.concatenate, zip(*predicted, strict=True))
-        return check_fit(self.problem.observed, self.surrogates[0].errors, residuals, scale, rng)
+        """In the patch that holds the most of the points."""
+        surrogate, rows = max(self._shared_out(points), key=lambda share: share[1].sum())
+        residuals, scale = surrogate.residuals(points[rows])
+        return check_fit(self.problem.observed, surrogate.errors, residuals, scale, rng)
 
     def covers(self, points: Floats) -> bool:
         """Whether the points lie among the emulators' runs."""
         strays = sum(each.strays(points[rows]).sum() for each, rows in self._shared_out(points))
         return strays <= MOST_STRAYS * len(points)
 
-    def diagnostics(self) -> dict[str, float]:
-        share = self.surrogates[0].errors.share
+    def diagnostics(self, points: Floats) -> dict[str, float]:
+        shares = [each.error_share(points[rows]) for each, rows in self._shared_out(points)]
         return {
             "emulators": len(self.surrogates),
-            "emulator_runs": sum(len(each.emulator.inputs) for each in self.surrogates),
-            "emulated_outputs": len(share),
-            "emulator_share": float(share.max()),
+            "emulator_runs": sum(len(each.outputs) for each in self.surrogates),
+            "emulated_outputs": len(self.surrogates[0].errors.share),
+            "emulator_share": float(np.concatenate(shares).mean()),
+            "model_jumps": any(each.is_stiff for each in self.surrogates),
         }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtri
@@ -24,13 +24,13 @@ def remoteness(region: Mixture, points: Floats) -> Floats:
     return region.distance(points) / math.sqrt(chdtri(points.shape[1], BEYOND_THE_EDGE))
 
 
-def runs_for_trend(problem: Problem) -> int:
+def runs_to_rule_out(problem: Problem) -> int:
     return RUNS_PER_TERM * (len(problem.prior) + 1)
 
 
-def enough_runs(problem: Problem) -> int:
+def runs_for_errors(problem: Problem) -> int:
     """For the trend and for S."""
-    return runs_for_trend(problem) + 4 * min(len(problem.observed.values), 50)
+    return runs_to_rule_out(problem) + 4 * min(len(problem.observed.values), 50)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,16 @@ class Selection:
         examples = Examples(points, residuals, observed.noise, problem.plan.kernel)
         fails = failing_region(prior.standardised(runs.theta), runs.sound, examples.cloud)
         return Selection(examples, fails, len(candidates) - len(chosen))
+
+    def best_half(self, problem: Problem) -> "Selection | None":
+        """The runs that fit best. None if they are too few, or no noise is stated to judge by."""
+        examples, variances = self.examples, problem.observed.noise.variances
+        count = len(examples.x) // 2
+        if count < runs_to_rule_out(problem) or not np.all(variances > problem.observed.floor):
+            return None
+        rows = np.sort(np.argsort(examples.outputs**2 @ (1 / variances))[:count])
+        best = replace(examples, x=examples.x[rows], outputs=examples.outputs[rows])
+        return replace(self, examples=best)
 
 
 def latest_runs(batches: Sequence[Runs]) -> Runs:

@@ -9,12 +9,15 @@ import numpy as np
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Problem
 from hpcal.methods.emulation.emulator import Emulator
-from hpcal.methods.emulation.selection import Selection, enough_runs, remoteness
+from hpcal.methods.emulation.selection import Selection, remoteness, runs_for_errors
+from hpcal.methods.emulation.training import Examples
+from hpcal.methods.failures import nearest_is
 from hpcal.methods.likelihood import Errors
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.moves import Walkers
 
 WORK_PER_STEP = 10**10  # multiply-adds
+ACROSS_A_JUMP = 3.0  # sds of the noise, by which a run fits worse than was predicted
 OUTSKIRTS = 1.5  # times as far out as the region's edge
 FALL_BEYOND = 4  # the power of the distance by which the mass there thins out
 
@@ -28,15 +31,19 @@ class Surrogate:
     emulator: Emulator  # of the summary less the observations
     errors: Errors
     usual_scale: float  # of the emulator's variance, at which S holds
-    fails: Callable[[Floats], Mask] | None
+    outputs: Floats  # (n, d): of the emulator's runs
+    is_stiff: bool
+    vetoes: tuple[Callable[[Floats], Mask], ...]  # true where the posterior is 0
 
     @staticmethod
     def of(
         problem: Problem, region: Mixture, runs: Selection, emulator: Emulator, is_stiff: bool
     ) -> "Surrogate":
         outputs, noise = runs.examples.outputs, problem.observed.noise
-        broad = Surrogate(problem, region, emulator, *emulator.errors(outputs, noise), runs.fails)
-        count = max(len(outputs) // 2, enough_runs(problem))
+        errors, usual_scale = emulator.errors(outputs, noise)
+        vetoes = (runs.fails,) if runs.fails else ()
+        broad = Surrogate(problem, region, emulator, errors, usual_scale, outputs, is_stiff, vetoes)
+        count = max(len(outputs) // 2, runs_for_errors(problem))
         # If the model jumps, the few plateaus under the posterior would understate that.
         if is_stiff or count >= len(outputs) or runs.examples.targets is None:
             return broad
@@ -44,6 +51,16 @@ class Surrogate:
         near = np.argsort(-broad.log_posterior(runs.examples.x))[:count]
         errors, usual_scale = emulator.errors(outputs, noise, near)
         return replace(broad, errors=errors, usual_scale=usual_scale)
+
+    def cut_by(self, runs: Examples) -> "Surrogate":
+        """With no posterior next to those of the `runs` that lie across a jump."""
+        predicted, _ = self.emulator.predict(runs.x)
+        misfits = [
+            np.sum((x @ self.errors.transform) ** 2, axis=1) for x in (predicted, runs.outputs)
+        ]
+        is_across = np.sqrt(misfits[1]) > np.sqrt(misfits[0]) + ACROSS_A_JUMP
+        veto = nearest_is(is_across, runs.x, self.emulator.cloud)
+        return replace(self, vetoes=(*self.vetoes, veto)) if is_across.any() else self
 
     @cached_property
     def _transformed(self) -> Emulator:
@@ -65,7 +82,9 @@ class Surrogate:
         likelihood = self.errors.log_likelihood(residuals, scale.clip(max=most_scale))
         penalty = (points.shape[1] + FALL_BEYOND) * np.log(self._beyond(points).clip(1))
         value = power * likelihood + self.problem.prior.log_density(points) - penalty
-        return value if self.fails is None else np.where(self.fails(points), -np.inf, value)
+        for veto in self.vetoes:
+            value[veto(points)] = -np.inf
+        return value
 
     def implausibility(self, points: Floats, power: float) -> float:
         """How far below a sound fit the best of the points lies, in log density.
@@ -88,6 +107,11 @@ class Surrogate:
     def residuals(self, points: Floats) -> tuple[Floats, Floats]:
         """The emulated summaries less the observations, and the factors on S."""
         return self._predict(self.emulator, points)
+
+    def error_share(self, points: Floats) -> Floats:
+        """At each point, the most that S adds to the variance of any combination of outputs."""
+        share, (_, scale) = self.errors.share.max(), self._predict(self._transformed, points)
+        return scale * share / (1 - share + scale * share)
 
     def strays(self, points: Floats) -> Floats:
         """1 for a point beyond the region. Less for one that is only beyond the training runs."""

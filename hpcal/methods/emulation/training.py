@@ -21,17 +21,18 @@ from hpcal.methods.likelihood import Errors, estimate_errors
 from hpcal.methods.linear import Cloud, Plane, fit_plane
 from hpcal.methods.sampling.mixture import Mixture
 
-SUPPLE = Limits((0.1, 100.0), (1e-6, 1e7))
+SUPPLE = Limits((0.05, 100.0), (1e-6, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
 STRAIGHT_SHARE = 1e-4  # the plane's error is then 1% of the noise
 WORTH_A_PROCESS = 0.1  # nats that it gains on the plane, for each held-out run
-APART = 0.3  # the sd within clusters, against that of all the runs
+CLUSTERED = 0.3  # the sd within clusters, against that of all the runs
 THIN_CLOUD = 0.3  # its narrowest sd, against the parameters' own
 RESOLVED_SCATTER = 2e-7  # the kernel can explain no more: all that is left is its own floor
 TUNING_RUNS = 250
 TUNING_RUNS_PER_PARAMETER = 25
+MOST_FURTHER_TUNING_RUNS = 600
 SCATTER_REFITS = 2
 
 
@@ -69,12 +70,13 @@ class Examples:
         (runs, parameters), errors = self.x.shape, self.plane_errors
         if not (matters := errors.share > STRAIGHT_SHARE).any():
             return None
-        count = min(runs, TUNING_RUNS + TUNING_RUNS_PER_PARAMETER * parameters)
+        usual = TUNING_RUNS + TUNING_RUNS_PER_PARAMETER * parameters
+        count = min(runs, max(usual, min(2 * runs // 3, MOST_FURTHER_TUNING_RUNS)))
         rows = np.linspace(0, runs - 1, count).round().astype(int)
         components = self.plane.residuals[rows] @ errors.transform[:, matters]
         weights = errors.share[matters] / errors.share[matters].sum()
         within = Mixture.of(self.white).spread_within
-        grain = np.where(within < APART, within, 1)
+        grain = np.where(within < CLUSTERED, within, 1)
         tensors = map(torch.from_numpy, (self.white[rows], components, weights))
         return Targets(grain, *tensors)
 

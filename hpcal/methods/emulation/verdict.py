@@ -10,6 +10,7 @@ from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.priors import Prior
 
 CHECKED_DRAWS = 1000
+ROUGH_WEIGHTS = 0.5  # the emulator's share of the error
 FAR_IN_PRIOR = 4.0  # sds
 
 
@@ -27,11 +28,14 @@ def judged(posterior: Posterior, chains: Chains, rng: np.random.Generator) -> Co
         doubts.append("Too few runs to measure the emulator's error: allow more simulations.")
     if not posterior.covers(some):
         doubts.append("The posterior lies beyond the emulator's runs: allow more iterations.")
+    diagnostics, remarks = posterior.diagnostics(some), _remarks(prior, some, len(weights))
+    if len(weights) > 1 and diagnostics["emulator_share"] > ROUGH_WEIGHTS:
+        remarks.append("The modes' weights are rough, since the emulator's error matters.")
     return Conclusion(
         prior.from_standardised(draws.points),
         fit.verdict(doubts, otherwise="ok"),
-        fit.warnings() + doubts + _remarks(prior, some, len(weights)),
-        fit.diagnostics() | posterior.diagnostics() | {"mode_weights": weights},
+        fit.warnings() + doubts + remarks,
+        fit.diagnostics() | diagnostics | {"mode_weights": weights},
         {"r_hat": chains.r_hat, "ess": chains.ess},
         draws.log_density,
     )

@@ -1,7 +1,7 @@
 """Many MCMC chains at once, thinned until their draws are nearly independent.
 
 A short pilot sets the thinning. Where that is high, the moves learn from its draws, and there is
-another. If the chains disagree in the end, they start over with more thinning.
+another. If the chains disagree in the end, they go on for as long again.
 """
 
 import math
@@ -91,8 +91,8 @@ def advance_chains(
         return _after_pilot(chains, draws)
     some = points[..., len(chains.r_hat) :][..., : max(1, DIAGNOSED_PER_STEP // draws)]
     r_hats = r_hat(some)
-    if chains.thinning < MOST_THINNING and r_hats.max() > highest_r_hat(draws):
-        return _thinned(chains, 2 * chains.thinning)
+    if 2 * chains.thinning <= MOST_THINNING and r_hats.max() > highest_r_hat(draws):
+        return _halved(chains)
     ess = effective_sample_size(some)
     return replace(chains, r_hat=np.r_[chains.r_hat, r_hats], ess=np.r_[chains.ess, ess])
 
@@ -115,10 +115,13 @@ def _shaped(moves: Moves, sample: Floats, cover: Mixture) -> Moves:
     return replace(moves, sample=sample, mixture=mixture.for_moves(moves.walls))
 
 
-def _thinned(chains: Chains, thinning: int) -> Chains:
-    """Start the record afresh."""
-    thinning = min(thinning, MOST_THINNING)
-    return Chains(chains.walkers, chains.moves, chains.cover, pilots_left=0, thinning=thinning)
+def _halved(chains: Chains) -> Chains:
+    """Keep every other draw, and go on at twice the thinning."""
+    (draws,), thinning = chains.segments, 2 * chains.thinning
+    kept = Segment(draws.points[:, 1::2].copy(), draws.log_density[:, 1::2].copy())
+    return Chains(
+        chains.walkers, chains.moves, chains.cover, 0, thinning, len(kept) * thinning, (kept,)
+    )
 
 
 def _after_pilot(chains: Chains, draws: int) -> Chains:
@@ -128,8 +131,8 @@ def _after_pilot(chains: Chains, draws: int) -> Chains:
     if thinning <= GOOD_THINNING or chains.pilots_left == 1:
         # Fewer and longer chains agree as well, on a smaller effective sample.
         kept = _chain_count(draws, max(count * GOOD_THINNING // thinning, FEWEST_CHAINS))
-        chains = replace(chains, walkers=chains.walkers[:kept])
-        return _thinned(chains, math.ceil(thinning * len(chains.walkers) / count))
+        thinning = math.ceil(thinning * kept / count)
+        return Chains(chains.walkers[:kept], chains.moves, chains.cover, 0, thinning)
     drawn = points.reshape(-1, points.shape[2])
     sample = np.concatenate([chains.moves.sample, drawn[:: math.ceil(len(drawn) / LESSON)]])
     moves = _shaped(chains.moves, sample, chains.cover)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -93,11 +94,13 @@ class Mixture:
 
     def distance(self, points: Floats) -> Floats:
         """In sds of the nearest component."""
-        return np.sqrt(np.sum(self._white(points) ** 2, axis=2).min(axis=0))
+        return np.sqrt(self._squares(points).min(axis=1))
 
     def log_density(self, points: Floats) -> Floats:
         """Up to a constant."""
-        return np.logaddexp.reduce(self._log_parts(self._white(points)), axis=0)
+        parts = self._log_parts(points)
+        highest = parts.max(axis=1)
+        return highest + np.log(np.exp(parts - highest[:, None]).sum(axis=1))
 
     def draw(self, count: int, walls: Floats, rng: np.random.Generator) -> Floats:
         """Within the (2, p) `walls`. Exact where they are far; else close, as a chain's start."""
@@ -115,8 +118,9 @@ class Mixture:
         Each point picks a component that it may have come from. Many then jump to the same place
         in another component.
         """
-        parts = self._log_parts(self._white(points))
-        own = np.argmax(parts + rng.gumbel(size=parts.shape), axis=0)
+        parts = self._log_parts(points)
+        sums = np.exp(parts - parts.max(axis=1, keepdims=True)).cumsum(axis=1)
+        own = np.sum(sums < rng.random((len(points), 1)) * sums[:, -1:], axis=1)
         jumps = rng.random(len(points)) < (strides**2).clip(LEAST_JUMPING)
         other = np.where(jumps, rng.choice(len(self.weights), len(points), p=self.weights), own)
         return self._moved(points, own, other, strides, walls, rng)
@@ -132,11 +136,11 @@ class Mixture:
     ) -> Floats:
         """A Crank-Nicolson step. Within one component it bounces off the walls."""
         count, dimensions = points.shape
-        white = self._white(points)[own, np.arange(count)]
+        white = _each_times(points - self.centres[own], self.inverses, own)
         squares = self.freedom + np.sum(white**2, axis=1)
         tails = np.sqrt(squares / rng.chisquare(self.freedom + dimensions, count))[:, None]
         fresh = tails * rng.standard_normal(white.shape)
-        offsets, velocities = ((x @ self.axes)[other, np.arange(count)] for x in (white, fresh))
+        offsets, velocities = (_each_times(x, self.axes, other) for x in (white, fresh))
         centres, angles = self.centres[other], np.arcsin(strides)
         ends = np.cos(angles)[:, None] * offsets + strides[:, None] * velocities
         room = walls[:, None] - centres
@@ -146,13 +150,32 @@ class Mixture:
             ends[rows] = orbit(*motion, self.axes.mT @ self.axes, own[rows])
         return centres + ends
 
-    def _white(self, points: Floats) -> Floats:
-        return (points - self.centres[:, None]) @ self.inverses
+    @cached_property
+    def _whitening(self) -> tuple[Floats, Floats]:
+        """For all the components in one product, from the first one's centre."""
+        shifts = (self.centres - self.centres[0])[:, None] @ self.inverses
+        return np.concatenate(self.inverses, axis=1), shifts.ravel()
 
-    def _log_parts(self, whites: Floats) -> Floats:
-        heights = np.log(self.weights) - _log_volume(self.axes)
-        tails = np.log1p(np.einsum("kmp,kmp->km", whites, whites) / self.freedom)
-        return heights[:, None] - (self.freedom + whites.shape[2]) / 2 * tails
+    @cached_property
+    def _log_heights(self) -> Floats:
+        return np.log(self.weights) - _log_volume(self.axes)
+
+    def _squares(self, points: Floats) -> Floats:
+        """(m, k): the squared distances from the components, in their sds."""
+        matrix, shifts = self._whitening
+        white = ((points - self.centres[0]) @ matrix - shifts).reshape(-1, *self.centres.shape)
+        return np.einsum("mkp,mkp->mk", white, white)
+
+    def _log_parts(self, points: Floats) -> Floats:
+        tails = np.log(self._squares(points) + self.freedom)
+        return self._log_heights - (self.freedom + points.shape[1]) / 2 * tails
+
+
+def _each_times(rows: Floats, matrices: Floats, which: Integers) -> Floats:
+    """Row i times `matrices[which[i]]`."""
+    if len(matrices) <= rows.shape[1]:
+        return (rows @ matrices)[which, np.arange(len(rows))]
+    return np.einsum("mp,mpq->mq", rows, matrices[which])
 
 
 def nearest(mixtures: Sequence[Mixture], points: Floats) -> Integers:
