@@ -93,3 +93,12 @@ def square_that_fails_at_one_root(theta, rng):
 def two_sums(theta, rng):
     values = np.array(list(theta.values()))
     return [values[:3].sum(), values[1:].sum()]
+
+
+def noisy_by_side(theta, rng):
+    x, y, z = theta.values()
+    return rng.normal([x**2, y, z], [0.03, 0.2, 0.02] if x > 0 else [0.03, 0.02, 0.2])
+
+
+def one_jump(theta, rng):
+    return [theta["x"] + 2 * (theta["x"] < 0)]

@@ -34,7 +34,9 @@ FINAL_RUNS = 500, 50
 EARLY_SHARE = 0.35  # of the iterations: for the Kalman method or the survey
 LEFT_BEHIND = 0.02  # of what is plausible
 LEAST_HEADWAY = 0.5  # in sds
-SURVEY_WIDTH = 1.5  # times the prior's, since a mode in its tail may still hold much of the posterior
+SURVEY_WIDTH = (
+    1.5  # times the prior's, since a mode in its tail may still hold much of the posterior
+)
 FINAL_PARTICLES = 1000
 
 

@@ -55,6 +55,27 @@ def test_narrow_modes_get_the_weights_that_the_prior_gives_them(tmp_path):
     assert np.abs(draws).std(axis=0) == pytest.approx(1e-6 / (2 * roots), rel=0.08)
 
 
+def test_modes_that_are_noisy_in_different_outputs_keep_their_own_widths(tmp_path):
+    priors, observations = dict.fromkeys("xyz", STANDARD_NORMAL), {"values": [1, 0, 0]}
+    job = python_job("noisy_by_side", priors, observations, ensemble=100, iterations=10)
+    draws = draws_of(calibrated(job, tmp_path))
+    is_right, sds = draws[:, 0] > 0, (1 + np.array([0.2, 0.02]) ** -2.0) ** -0.5
+    # Each mode's three noises are estimated from some 150 runs, so each sd is known to 6%.
+    assert np.mean(is_right) == pytest.approx(0.5, abs=0.12)
+    assert draws[is_right, 1:].std(axis=0) == pytest.approx(sds, rel=0.2)
+    assert draws[~is_right, 1:].std(axis=0) == pytest.approx(sds[::-1], rel=0.2)
+
+
+@pytest.mark.parametrize("value", [1.0, 1.95, 2.5], ids=["either side", "at the edge", "far away"])
+def test_a_single_jump_does_not_widen_the_posterior(tmp_path, value):
+    observations = {"values": [value], "noise_sd": 0.05}
+    job = python_job("one_jump", {"x": STANDARD_NORMAL}, observations, ensemble=100, iterations=10)
+    grid = np.linspace(-2, 3, 50_001)
+    mass = np.cumsum(stats.norm.pdf(grid) * stats.norm(value, 0.05).pdf(grid + 2 * (grid < 0)))
+    x = draws_of(calibrated(job, tmp_path))[:, 0]
+    assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.04
+
+
 def test_a_mode_at_which_the_model_fails_gets_no_mass(tmp_path):
     observations = {"values": [2.25], "noise_sd": 0.01}
     job = python_job(

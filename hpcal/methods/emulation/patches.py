@@ -73,7 +73,9 @@ class Patch:
         if is_coarse and runs.left_out > most / 2 and not self.is_short_of_runs:
             return Patch(self.region, is_short_of_runs=True)
         patch = replace(self, training=training, selection=runs)
-        if (training.is_stiff or training.scatter_refits) and (core := runs.best_half(problem)):
+        is_rough = training.is_stiff or training.scatter_refits > 0
+        may_jump = runs.examples.targets is not None and not self.is_survey
+        if may_jump and (core := runs.core(problem, is_rough)):
             return patch._past_the_jumps(core, surrogate)
         return replace(patch, surrogate=surrogate)
 

@@ -16,6 +16,8 @@ from hpcal.methods.sampling.mixture import Mixture
 MOST_CANDIDATES = 20_000  # runs in memory at once
 BEYOND_THE_EDGE = 1e-3  # of a Gaussian component
 SURROUNDINGS = 2.0  # times as far out as the edge
+CLEAR_GAP = 2.0  # a ratio of residuals
+SMALLEST_CORE = 0.15  # of the runs
 RUNS_PER_TERM = 10  # of the plane
 
 
@@ -63,15 +65,23 @@ class Selection:
         fails = failing_region(prior.standardised(runs.theta), runs.sound, examples.cloud)
         return Selection(examples, fails, len(candidates) - len(chosen))
 
-    def best_half(self, problem: Problem) -> "Selection | None":
-        """The runs that fit best. None if they are too few, or no noise is stated to judge by."""
+    def core(self, problem: Problem, is_rough: bool) -> "Selection | None":
+        """The runs that fit better than a clear gap, or else the better half if they are rough.
+
+        None if they are too few, or no noise is stated to judge them by.
+        """
         examples, variances = self.examples, problem.observed.noise.variances
-        count = len(examples.x) // 2
-        if count < runs_to_rule_out(problem) or not np.all(variances > problem.observed.floor):
+        if not np.all(variances > problem.observed.floor):
             return None
-        rows = np.sort(np.argsort(examples.outputs**2 @ (1 / variances))[:count])
-        best = replace(examples, x=examples.x[rows], outputs=examples.outputs[rows])
-        return replace(self, examples=best)
+        misfits = np.sqrt(examples.outputs**2 @ (1 / variances))
+        order, runs = np.argsort(misfits), len(misfits)
+        gaps = np.flatnonzero(misfits[order[1:]] > CLEAR_GAP * (misfits[order[:-1]] + 1)) + 1
+        count = min([*gaps[gaps > SMALLEST_CORE * runs], runs // 2 if is_rough else runs])
+        if not runs_to_rule_out(problem) <= count < runs:
+            return None
+        rows = np.sort(order[:count])
+        core = replace(examples, x=examples.x[rows], outputs=examples.outputs[rows])
+        return replace(self, examples=core)
 
 
 def latest_runs(batches: Sequence[Runs]) -> Runs:

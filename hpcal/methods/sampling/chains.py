@@ -24,7 +24,8 @@ MOST_PILOTS = 3
 LESSON = 4000  # draws that a pilot adds to the sample that shapes the moves
 GOOD_THINNING = 3
 COVER_SHARE = 0.08
-MOST_THINNING = 150
+MOST_THINNING = 160
+HOPELESS_THINNING = 500
 HIGHEST_R_HAT = 1.01
 DIAGNOSED_PER_STEP = 1_000_000  # draws x parameters
 
@@ -91,7 +92,9 @@ def advance_chains(
         return _after_pilot(chains, draws)
     some = points[..., len(chains.r_hat) :][..., : max(1, DIAGNOSED_PER_STEP // draws)]
     r_hats = r_hat(some)
-    if 2 * chains.thinning <= MOST_THINNING and r_hats.max() > highest_r_hat(draws):
+    # R-hat's excess falls about as the chains lengthen.
+    needed = chains.thinning * (r_hats.max() - 1) / (highest_r_hat(draws) - 1)
+    if chains.thinning <= MOST_THINNING / 2 and chains.thinning < needed < HOPELESS_THINNING:
         return _halved(chains)
     ess = effective_sample_size(some)
     return replace(chains, r_hat=np.r_[chains.r_hat, r_hats], ess=np.r_[chains.ess, ess])

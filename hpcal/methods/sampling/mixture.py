@@ -13,7 +13,7 @@ from hpcal.methods.sampling.walls import before_truncation, orbit
 
 PATIENCE = 3  # cuts without gain: a ring must be cut several times before its arcs are straight
 OVERFIT_PENALTY = 1.5  # times Akaike's
-MOST_COMPONENTS = 100
+MOST_COMPONENTS = 200
 APART = 6.0  # sds of the difference between two components' points
 NEAR_A_WALL = 3.0  # sds
 SETTLING_MOVES = 4

@@ -12,7 +12,7 @@ from hpcal.methods.sampling.mixture import Mixture
 
 LogDensity: TypeAlias = Callable[[Floats], Floats]
 
-STIRRING_ACCEPTANCE = 0.55
+STIRRING_ACCEPTANCE = 0.1, 0.45  # for the shortest strides, and for full ones
 SHIFTING_ACCEPTANCE = 0.25
 LONGEST_STRIDE = 1.5  # before it is varied, and cut to 1
 FULL_LENGTH_SHARE = 0.3  # of the differences
@@ -72,7 +72,8 @@ class Moves:
         stirs = rng.random(count) < (0 if self.walks_only else min(0.6 + self.stride / 3, 0.95))
         proposed = np.where(stirs[:, None], stirred, shifted)
         walkers, accepted = walkers.step(density, proposed, bias * stirs, rng)
-        stride = min(self.stride * _retuning(accepted[stirs], STIRRING_ACCEPTANCE), LONGEST_STRIDE)
+        aim = float(np.interp(self.stride, [0, 1], STIRRING_ACCEPTANCE))
+        stride = min(self.stride * _retuning(accepted[stirs], aim), LONGEST_STRIDE)
         reach = self.reach * _retuning(accepted[is_short & ~stirs], SHIFTING_ACCEPTANCE)
         return walkers, replace(self, stride=stride, reach=reach)
 
