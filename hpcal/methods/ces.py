@@ -1,8 +1,9 @@
 """Calibrate, emulate, sample (Cleary et al. 2021).
 
 A Kalman method moves the first ensembles, for as long as it leaves behind nothing that the emulator
-finds plausible. Each later ensemble is drawn from the emulator's posterior, widened. So every mode
-gets runs on all its sides, and the last emulator measures its own error there.
+finds plausible. Where it finds no slope, they survey the prior. Each later ensemble is drawn
+from the emulators' posterior, widened. So every mode gets runs on all its sides, and its last
+emulator measures its own error there.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs, eki, eks, kalman, uki
 from hpcal.methods.emulation.patches import (
+    DESIGN,
     Patch,
     divided,
     plausible_modes,
@@ -34,9 +36,9 @@ FINAL_RUNS = 500, 50
 EARLY_SHARE = 0.35  # of the iterations: for the Kalman method or the survey
 LEFT_BEHIND = 0.02  # of what is plausible
 LEAST_HEADWAY = 0.5  # in sds
-SURVEY_WIDTH = (
-    1.5  # times the prior's, since a mode in its tail may still hold much of the posterior
-)
+KALMAN_CHECK = replace(DESIGN, prior_power=1.0)  # a Kalman ensemble is never wider than the prior
+SURVEY = replace(DESIGN, most_scale=np.inf)
+SURVEY_WIDTH = 1.5  # times the prior's: a mode in its tail may hold much of the posterior
 FINAL_PARTICLES = 1000
 
 
@@ -130,7 +132,8 @@ def _place_ensemble(
     # An emulator that is only a plane knows no more than the Kalman method does.
     if not state.first_stage or patches[0].is_curved:
         index = next(index for index, patch in enumerate(patches) if not patch.is_searched)
-        patches[index] = patches[index].searched(plan.ensemble // len(patches), is_surveying, rng)
+        widening = KALMAN_CHECK if state.first_stage else SURVEY if is_surveying else DESIGN
+        patches[index] = patches[index].searched(plan.ensemble // len(patches), widening, rng)
         if not patches[-1].is_searched:
             return replace(state, patches=tuple(patches))
     modes, runs = plausible_modes(patches), len(batches) * plan.ensemble

@@ -183,7 +183,7 @@ def test_a_huge_ensemble_is_placed_by_fewer_particles_and_runs(monkeypatch):
     assert max(len(branch.walkers) for branch in branches) == 500
     theta = loop.batches[-1].theta
     assert len(np.unique(theta, axis=0)) == 3000
-    widened = np.linalg.inv(np.eye(4) + CUBIC.T @ CUBIC / 0.01 / 4)
+    widened = np.linalg.inv(0.65 * np.eye(4) + 0.25 * CUBIC.T @ CUBIC / 0.01)
     assert theta.var(axis=0) == pytest.approx(np.diag(widened), rel=4 * (2 / 500) ** 0.5)
 
 

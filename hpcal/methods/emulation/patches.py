@@ -14,18 +14,16 @@ from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
 from hpcal.methods.emulation.emulator import ProcessEmulator
 from hpcal.methods.emulation.selection import Selection, runs_for_errors
-from hpcal.methods.emulation.surrogate import Surrogate
+from hpcal.methods.emulation.surrogate import Surrogate, Widening
 from hpcal.methods.emulation.training import NEGLIGIBLE_SHARE, Training, train
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.tempering import Tempering, population, start_tempering, temper
 from hpcal.methods.state import DERIVED
 
-# Powers of the likelihood. Runs spread twice as wide as the posterior, or three times where the
-# model jumps: S has to see many plateaus.
-DESIGN_POWER = 0.25
-STIFF_DESIGN_POWER = 0.1
-# Of S. Without it the runs chase the emulator's doubt into corners, and abandon the modes.
-MOST_SCALE = 3.0
+# Runs spread twice as wide as the posterior, and a little wider than the prior, for the sake of its
+# tails. With S unlimited they would chase the emulator's doubt into corners and abandon the modes.
+DESIGN = Widening(likelihood_power=0.25, prior_power=0.65, most_scale=3.0)
+STIFF_POWER = 0.1  # of the likelihood where the model jumps, since S has to see many plateaus
 GOOD_SHARE = 0.1  # of the emulator's error in the variance of any combination of outputs
 MORE_RUNS = 3  # times as many
 MOST_RUNS = 2500
@@ -47,7 +45,8 @@ class Patch:
 
     @property
     def power(self) -> float:
-        return STIFF_DESIGN_POWER if self.surrogate and self.surrogate.is_stiff else DESIGN_POWER
+        is_stiff = self.surrogate and self.surrogate.is_stiff
+        return STIFF_POWER if is_stiff else DESIGN.likelihood_power
 
     @property
     def is_curved(self) -> bool:
@@ -90,11 +89,11 @@ class Patch:
         chosen = smooth.cut_by(self.selection.examples) if is_exact else rough
         return replace(self, core_training=training, surrogate=chosen)
 
-    def searched(self, count: int, seeks_doubt: bool, rng: np.random.Generator) -> "Patch":
+    def searched(self, count: int, widening: Widening, rng: np.random.Generator) -> "Patch":
         """A step further toward `count` particles."""
         assert self.surrogate
-        most_scale = np.inf if seeks_doubt else MOST_SCALE
-        density = partial(self.surrogate.log_posterior, power=self.power, most_scale=most_scale)
+        widening = replace(widening, likelihood_power=self.power)
+        density = partial(self.surrogate.log_posterior, widening=widening)
         walls = self.surrogate.problem.prior.walls
         branches = self.branches or (start_tempering(density, self.region, walls, count, rng),)
         sweeps = self.surrogate.sweeps_per_step(max((b.walkers for b in branches), key=len))
@@ -103,7 +102,8 @@ class Patch:
 
 def survey(problem: Problem) -> Patch:
     """The whole prior. What its emulator cannot yet resolve would look like jumps or noise."""
-    return Patch(Mixture.standard(len(problem.prior)), True, True, Training(may_refit=False))
+    region, training = Mixture.standard(len(problem.prior)), Training(may_refit=False)
+    return Patch(region, is_survey=True, is_short_of_runs=True, training=training)
 
 
 def _runs_for_patch(problem: Problem) -> int:

@@ -23,6 +23,18 @@ FALL_BEYOND = 4  # the power of the distance by which the mass there thins out
 
 
 @dataclass(frozen=True)
+class Widening:
+    """How the density that places runs differs from the posterior."""
+
+    likelihood_power: float = 1.0
+    prior_power: float = 1.0
+    most_scale: float = np.inf  # of the factor on S
+
+
+UNWIDENED = Widening()
+
+
+@dataclass(frozen=True)
 class Surrogate:
     """Points are (m, p), standardised."""
 
@@ -70,18 +82,17 @@ class Surrogate:
         residuals, scale = emulator.predict(points)
         return residuals, scale / self.usual_scale
 
-    def log_posterior(
-        self, points: Floats, power: float = 1.0, most_scale: float = np.inf
-    ) -> Floats:
-        """With the likelihood raised to `power`, and the factor on S cut to `most_scale`.
+    def log_posterior(self, points: Floats, widening: Widening = UNWIDENED) -> Floats:
+        """Up to a constant.
 
         This emulator has not seen the runs that ruled out all beyond the region, so a penalty
         stands for them. It is mild enough for a likelihood that keeps rising to overcome it.
         """
         residuals, scale = self._predict(self._transformed, points)
-        likelihood = self.errors.log_likelihood(residuals, scale.clip(max=most_scale))
+        likelihood = self.errors.log_likelihood(residuals, scale.clip(max=widening.most_scale))
+        prior = self.problem.prior.log_density(points)
         penalty = (points.shape[1] + FALL_BEYOND) * np.log(self._beyond(points).clip(1))
-        value = power * likelihood + self.problem.prior.log_density(points) - penalty
+        value = widening.likelihood_power * likelihood + widening.prior_power * prior - penalty
         for veto in self.vetoes:
             value[veto(points)] = -np.inf
         return value
