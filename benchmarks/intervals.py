@@ -7,19 +7,26 @@ import click
 import numpy as np
 from trials import Trial, calibrated, first_seed_option, for_seeds, shipped
 
+from hpcal.errors import BadInput
 from hpcal.job.job import load_job
 
 TRIALS = {"cz-twin": 100, "lorenz63": 100, "cz-six": 20}
+MOST_TRUTHS = 3
 
 
 def trial(name: str, classic: bool, seed: int) -> Trial:
     job, rng = shipped(name, seed, classic=classic), np.random.default_rng(seed)
     prior = load_job(job).prior
-    truth = prior.from_normal(rng.standard_normal(len(prior)))
-    if name == "cz-twin":
-        truth = rng.uniform(0.6, 0.9, 1)  # where the model oscillates
-    job["observations"]["truth"] = dict(zip(prior.names, truth, strict=True))
-    return calibrated(job)
+    for _ in range(MOST_TRUTHS):
+        truth = prior.from_normal(rng.standard_normal(len(prior)))
+        if name == "cz-twin":
+            truth = rng.uniform(0.6, 0.9, 1)  # where the model oscillates
+        job["observations"]["truth"] = dict(zip(prior.names, truth, strict=True))
+        try:
+            return calibrated(job)
+        except BadInput as error:  # a truth at which the model diverges gives no observations
+            click.echo(f"seed {seed} draws another truth: {error}")
+    raise click.ClickException(f"seed {seed} found no truth")
 
 
 @click.command()

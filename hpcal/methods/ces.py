@@ -13,15 +13,8 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, Runs, eki, eks, kalman, uki
-from hpcal.methods.emulation.patches import (
-    DESIGN,
-    Patch,
-    divided,
-    plausible_modes,
-    spread_over,
-    still_running,
-    survey,
-)
+from hpcal.methods.emulation.patches import DESIGN, Patch, still_running, survey
+from hpcal.methods.emulation.placing import next_patches, plausible_modes, survey_ensemble
 from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.emulation.selection import remoteness, runs_to_rule_out
 from hpcal.methods.emulation.verdict import judged
@@ -38,7 +31,6 @@ LEFT_BEHIND = 0.02  # of what is plausible
 LEAST_HEADWAY = 0.5  # in sds
 KALMAN_CHECK = replace(DESIGN, prior_power=1.0)  # a Kalman ensemble is never wider than the prior
 SURVEY = replace(DESIGN, most_scale=np.inf)
-SURVEY_WIDTH = 1.5  # times the prior's: a mode in its tail may hold much of the posterior
 FINAL_PARTICLES = 1000
 
 
@@ -127,7 +119,7 @@ def _trained(problem: Problem, state: State, batches: Sequence[Runs]) -> State:
 def _place_ensemble(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    plan, prior, patches = problem.plan, problem.prior, list(state.patches)
+    plan, patches = problem.plan, list(state.patches)
     is_surveying = patches[0].is_survey and len(batches) < _early_iterations(problem)
     # An emulator that is only a plane knows no more than the Kalman method does.
     if not state.first_stage or patches[0].is_curved:
@@ -138,12 +130,10 @@ def _place_ensemble(
             return replace(state, patches=tuple(patches))
     modes, runs = plausible_modes(patches), len(batches) * plan.ensemble
     placed = _by_kalman(problem, state.first_stage, modes) if state.first_stage else None
+    if not placed and is_surveying:
+        return State(None, (survey(problem),), survey_ensemble(problem, modes, rng))
     if not placed:
-        ensemble = prior.from_standardised(spread_over(modes, plan.ensemble, rng))
-        if is_surveying:
-            ensemble[::2] = prior.from_normal(rng.normal(0, SURVEY_WIDTH, ensemble[::2].shape))
-            return State(None, (survey(problem),), ensemble)
-        placed = State(None, divided(problem, modes, plan.simulations - runs), ensemble)
+        placed = State(None, *next_patches(problem, patches, modes, plan.simulations - runs, rng))
     # So few runs may have missed any amount of curvature, so they rule nothing out.
     if runs < runs_to_rule_out(problem):
         return replace(placed, patches=(Patch(patches[0].region),))

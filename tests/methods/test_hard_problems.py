@@ -46,6 +46,15 @@ def test_the_lorenz_posterior_matches_quadrature_on_the_model_itself(tmp_path):
     assert_gaussian(draws, np.average(points, 0, weights), np.cov(points.T, aweights=weights))
 
 
+def test_a_truth_beside_the_region_where_lorenz_diverges_is_found(tmp_path):
+    job = shipped("lorenz63") | {"seed": 5060}  # its first emulator points to a beta of -10
+    job["observations"]["truth"] = {"beta": -0.369, "rho": 28.896}
+    result = calibrated(job, tmp_path)
+    assert result.verdict == "ok"
+    for row in result.parameters.values():
+        assert abs(row["mean"] - row["truth"]) < 4 * row["sd"] < 0.08
+
+
 def test_narrow_modes_get_the_weights_that_the_prior_gives_them(tmp_path):
     priors = dict.fromkeys("xy", STANDARD_NORMAL | {"mean": 0.3})
     observations = {"values": [4, 1], "noise_sd": 1e-6}

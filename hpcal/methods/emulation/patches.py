@@ -10,14 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
 from hpcal.methods.emulation.emulator import ProcessEmulator
 from hpcal.methods.emulation.selection import Selection, runs_for_errors
 from hpcal.methods.emulation.surrogate import Surrogate, Widening
 from hpcal.methods.emulation.training import NEGLIGIBLE_SHARE, Training, train
 from hpcal.methods.sampling.mixture import Mixture, nearest
-from hpcal.methods.sampling.tempering import Tempering, population, start_tempering, temper
+from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
 from hpcal.methods.state import DERIVED
 
 # Runs spread twice as wide as the posterior, and a little wider than the prior, for the sake of its
@@ -28,7 +27,6 @@ GOOD_SHARE = 0.1  # of the emulator's error in the variance of any combination o
 MORE_RUNS = 3  # times as many
 MOST_RUNS = 2500
 MOST_MODES = 32
-RULED_OUT = 10.0  # in log density, below the most plausible mode
 FEWEST_RUNS_PER_TERM = 6  # of a patch's plane
 
 
@@ -62,7 +60,7 @@ class Patch:
         It is one `among` so many patches, and at first learns from `most` runs at most.
         """
         most = min(most * (MORE_RUNS if self.is_short_of_runs else 1), MOST_RUNS)
-        fewest = min(max(runs_for_errors(problem) // among, _runs_for_patch(problem)), most)
+        fewest = min(max(runs_for_errors(problem) // among, runs_for_patch(problem)), most)
         runs = self.selection or Selection.within(problem, batches, self.region, fewest, most)
         training, emulator = train(runs.examples, self.training)
         if emulator is None:
@@ -106,34 +104,8 @@ def survey(problem: Problem) -> Patch:
     return Patch(region, is_survey=True, is_short_of_runs=True, training=training)
 
 
-def _runs_for_patch(problem: Problem) -> int:
+def runs_for_patch(problem: Problem) -> int:
     return FEWEST_RUNS_PER_TERM * (len(problem.prior) + 1)
-
-
-def plausible_modes(patches: Sequence[Patch]) -> list[Floats]:
-    """The particles of each, the most plausible first."""
-    found = [
-        (patch.surrogate.implausibility(branch.walkers.points, patch.power), branch.walkers.points)
-        for patch in patches
-        if patch.surrogate
-        for branch in patch.branches
-    ]
-    found.sort(key=lambda mode: mode[0])
-    return [points for score, points in found[:MOST_MODES] if score < found[0][0] + RULED_OUT]
-
-
-def divided(problem: Problem, modes: list[Floats], runs_left: int) -> tuple[Patch, ...]:
-    """A patch for each mode, if the runs that are left can supply them all. Else they share one."""
-    region = Mixture.joined([*map(Mixture.of, modes)])
-    islands = region.islands()
-    is_affordable = len(islands) <= min(runs_left / _runs_for_patch(problem), MOST_MODES)
-    return tuple(map(Patch, islands if is_affordable else [region]))
-
-
-def spread_over(modes: list[Floats], count: int, rng: np.random.Generator) -> Floats:
-    """`count` points, in random order, of which each mode has an equal share."""
-    shares = map(len, np.array_split(range(count), len(modes)))
-    return rng.permutation(np.concatenate([*map(partial(population, rng=rng), modes, shares)]))
 
 
 def still_running(problem: Problem, patches: tuple[Patch, ...], batch: Runs) -> tuple[Patch, ...]:

@@ -124,8 +124,10 @@ class Surrogate:
         share, (_, scale) = self.errors.share.max(), self._predict(self._transformed, points)
         return scale * share / (1 - share + scale * share)
 
+    def is_past_runs(self, points: Floats) -> Mask:
+        farthest = np.linalg.norm(self.emulator.inputs, axis=1).max()
+        return self.emulator.cloud.distance(points) > farthest
+
     def strays(self, points: Floats) -> Floats:
-        """1 for a point beyond the region. Less for one that is only beyond the training runs."""
-        distances = self.emulator.cloud.distance(points)
-        is_past_runs = distances > np.linalg.norm(self.emulator.inputs, axis=1).max()
-        return np.maximum(self._beyond(points) > 1, 0.1 * is_past_runs)
+        """1 for a point beyond the region. Less for one that is only past the training runs."""
+        return np.maximum(self._beyond(points) > 1, 0.1 * self.is_past_runs(points))
