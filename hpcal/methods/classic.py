@@ -97,7 +97,7 @@ def conclude(
     assert surrogate
     assert state.chains
     result = judged(Posterior([surrogate]), state.chains, rng)
-    warnings = [*result.warnings, "The classic form is for comparisons. It follows one mode."]
+    warnings = [*result.warnings, "The classic form is for comparisons. It finds one mode at most."]
     if surrogate.errors.share.max() < GOOD_SHARE:
         return replace(result, warnings=warnings)
     doubt = "Its likelihood leaves out the emulator's error, which matters here: it is too narrow."
