@@ -7,13 +7,13 @@ With C held, the first and last terms are an Ornstein-Uhlenbeck process, which i
 a step of any length is stable.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.methods import Problem, Runs, kalman
+from hpcal.methods import kalman
 from hpcal.methods.kalman import State, View, approximation, distance
 from hpcal.methods.kalman.linearisation import nested
 from hpcal.methods.linear import Cloud
@@ -62,13 +62,4 @@ def _relax(
     return state.after(ensemble, end, dt, distance(state.gaussian, target))
 
 
-def step(
-    problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
-) -> State:
-    return approximation.step(_relax, problem, state, batch, steps_left, rng)
-
-
-def update(
-    problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
-) -> State:
-    return approximation.update(_relax, problem, state, batches, rng)
+step, update = partial(approximation.step, _relax), partial(approximation.update, _relax)

@@ -6,11 +6,11 @@ likelihood. With the precision Λ, and Λ* and m* of the posterior under the pla
     Λ ← (1 - Δt) Λ + Δt Λ*,    Λm ← (1 - Δt) Λm + Δt Λ*m*.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from hpcal.methods import Problem, Runs, kalman
+from hpcal.methods import kalman
 from hpcal.methods.kalman import State, View, approximation, distance
 from hpcal.methods.kalman.ensembles import sigma_points
 from hpcal.methods.kalman.linearisation import nested
@@ -39,13 +39,4 @@ def _relax(
     return state.after(ensemble, end, dt, distance(state.gaussian, target))
 
 
-def step(
-    problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
-) -> State:
-    return approximation.step(_relax, problem, state, batch, steps_left, rng)
-
-
-def update(
-    problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
-) -> State:
-    return approximation.update(_relax, problem, state, batches, rng)
+step, update = partial(approximation.step, _relax), partial(approximation.update, _relax)

@@ -110,7 +110,7 @@ def runs_for_patch(problem: Problem) -> int:
 
 def still_running(problem: Problem, patches: tuple[Patch, ...], batch: Runs) -> tuple[Patch, ...]:
     """Without those in which every run of the batch failed."""
-    if len(patches) == 1 or batch.sound.all():
+    if batch.sound.all():
         return patches
     homes = nearest([patch.region for patch in patches], problem.prior.standardised(batch.theta))
     lost = set(homes) - set(homes[batch.sound])

@@ -67,12 +67,12 @@ class Surrogate:
     def cut_by(self, runs: Examples) -> "Surrogate":
         """With no posterior next to those of the `runs` that lie across a jump."""
         predicted, _ = self.emulator.predict(runs.x)
-        misfits = [
-            np.sum((x @ self.errors.transform) ** 2, axis=1) for x in (predicted, runs.outputs)
-        ]
-        is_across = np.sqrt(misfits[1]) > np.sqrt(misfits[0]) + ACROSS_A_JUMP
+        expected = np.linalg.norm(predicted @ self.errors.transform, axis=1)
+        actual = np.linalg.norm(runs.outputs @ self.errors.transform, axis=1)
+        if not (is_across := actual > expected + ACROSS_A_JUMP).any():
+            return self
         veto = nearest_is(is_across, runs.x, self.emulator.cloud)
-        return replace(self, vetoes=(*self.vetoes, veto)) if is_across.any() else self
+        return replace(self, vetoes=(*self.vetoes, veto))
 
     @cached_property
     def _transformed(self) -> Emulator:

@@ -61,6 +61,10 @@ class Examples:
         return fit_plane(self.white, self.outputs)
 
     @cached_property
+    def flat(self) -> Emulator:
+        return Emulator.flat(self.cloud, self.white, self.plane)
+
+    @cached_property
     def plane_errors(self) -> Errors:
         return estimate_errors(self.outputs, self.plane.held_out, self.noise, self.x.shape[1])
 
@@ -95,9 +99,8 @@ class Training:
 
 def train(examples: Examples, training: Training) -> tuple[Training, Emulator | None]:
     """One step, and the emulator if it was the last. After that it only rebuilds the emulator."""
-    flat = Emulator.flat(examples.cloud, examples.white, examples.plane)
     if examples.targets is None:
-        return training, flat
+        return training, examples.flat
     process = Process(examples.kernel, examples.white.shape[1], training.scatter)
     if (best := training.hyperparameters) is None:
         limits = STIFF if training.is_stiff else SUPPLE
@@ -109,7 +112,9 @@ def train(examples: Examples, training: Training) -> tuple[Training, Emulator | 
     if training.hyperparameters is None and (refit := _refit(examples, training, curved)):
         return refit, None
     worth = WORTH_A_PROCESS * min(examples.plane_errors.share.sum(), 1)
-    emulator = curved if training.scatter_refits or _gain(examples, curved) > worth else flat
+    emulator = (
+        curved if training.scatter_refits or _gain(examples, curved) > worth else examples.flat
+    )
     return replace(training, losses=(), hyperparameters=best), emulator
 
 

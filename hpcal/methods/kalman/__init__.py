@@ -7,8 +7,8 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.ground import Ground
 from hpcal.methods.kalman.ensembles import covering, white_draws
+from hpcal.methods.kalman.ground import Ground
 from hpcal.methods.kalman.linearisation import SPARE_RUNS, Linearisation
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit

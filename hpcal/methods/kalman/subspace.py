@@ -16,7 +16,8 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Problem, Runs
-from hpcal.methods.kalman import Ground, Secants, State, View, shrinkage
+from hpcal.methods.kalman import Secants, State, View, shrinkage
+from hpcal.methods.kalman.ground import Ground
 from hpcal.methods.kalman.linearisation import Linearisation
 from hpcal.methods.linear import Cloud
 

@@ -180,6 +180,8 @@ def _each_times(rows: Floats, matrices: Floats, which: Integers) -> Floats:
 
 def nearest(mixtures: Sequence[Mixture], points: Floats) -> Integers:
     """The index of each point's own mixture."""
+    if len(mixtures) == 1:
+        return np.zeros(len(points), int)
     return np.argmin([mixture.distance(points) for mixture in mixtures], axis=0)
 
 
