@@ -4,10 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcal.arrays import Floats
-from hpcal.models.cz import gill, grid
-from hpcal.models.cz.grid import EQUATORIAL_NORTH, EQUATORIAL_SOUTH, FIELD, NORTH, SOUTH
-from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import (
+from hpcal.compiled.simd import (
     Field,
     Record,
     absolute,
@@ -22,6 +19,9 @@ from hpcal.models.cz.simd import (
     west_of,
     zeros,
 )
+from hpcal.models.cz import gill, grid
+from hpcal.models.cz.grid import EQUATORIAL_NORTH, EQUATORIAL_SOUTH, FIELD, NORTH, SOUTH
+from hpcal.models.cz.records import part
 
 RESET_BELOW = 0.1  # °C of Niño-3
 FEEDBACK_ROUNDS = 2

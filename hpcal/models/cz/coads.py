@@ -10,6 +10,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.ndimage import convolve1d, distance_transform_edt
 
 from hpcal.arrays import Floats
+from hpcal.compiled.simd import Record
 from hpcal.errors import BadInput
 from hpcal.models.cz import grid, mean_state
 from hpcal.models.cz.atmosphere import taper_stress
@@ -17,7 +18,6 @@ from hpcal.models.cz.engine import Engine
 from hpcal.models.cz.mean_state import MeanState
 from hpcal.models.cz.ocean import step_ocean
 from hpcal.models.cz.parameters import STANDARD
-from hpcal.models.cz.simd import Record
 from hpcal.models.cz.surface import WARMEST_SEA, drive_surface_layer
 
 OBSERVED = {"sst": "SST", "wind_u": "UWND", "wind_v": "VWND"}

@@ -16,10 +16,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpcal.compiled.simd import Field, Record, Row, butterfly, half_row, put, put_at, reverse, row
 from hpcal.models.cz.grid import COLUMNS, NORTH, ROWS, SOUTH, WIDTH
 from hpcal.models.cz.products import multiply_pairs
 from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import Field, Record, Row, butterfly, half_row, put, put_at, reverse, row
 
 DY = 0.2
 PERIOD = 64  # columns

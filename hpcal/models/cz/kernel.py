@@ -3,10 +3,10 @@
 from numba import njit
 
 from hpcal.arrays import Floats
+from hpcal.compiled.cache import KernelCache
+from hpcal.compiled.simd import Record
 from hpcal.models.cz.atmosphere import add_kick, nino_index, set_stress, step_winds
-from hpcal.models.cz.cache import KernelCache
 from hpcal.models.cz.ocean import step_ocean
-from hpcal.models.cz.simd import Record
 from hpcal.models.cz.surface import drive_surface_layer, prepare_subsurface, step_sst
 
 LAST_KICKED_STEP = 13  # the last within five months

@@ -1,18 +1,6 @@
 """One step of the ocean, on the modes and with the matrices of `ocean_modes`."""
 
-from hpcal.models.cz.grid import COLUMNS, FIELD, NORTH, ROWS, SOUTH, WIDTH
-from hpcal.models.cz.ocean_modes import (
-    COURANT,
-    EAST,
-    HALF_ROWS,
-    KELVIN_LANE,
-    KELVIN_SHIFT,
-    LANES,
-    SAMPLES,
-)
-from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
-from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import (
+from hpcal.compiled.simd import (
     STRIP,
     Field,
     Record,
@@ -27,6 +15,18 @@ from hpcal.models.cz.simd import (
     total,
     west_of,
 )
+from hpcal.models.cz.grid import COLUMNS, FIELD, NORTH, ROWS, SOUTH, WIDTH
+from hpcal.models.cz.ocean_modes import (
+    COURANT,
+    EAST,
+    HALF_ROWS,
+    KELVIN_LANE,
+    KELVIN_SHIFT,
+    LANES,
+    SAMPLES,
+)
+from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
+from hpcal.models.cz.records import part
 
 STATE = {
     "thermocline": FIELD,  # h, m

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hpcal.models.cz.simd import FUSE, HAS_AVX512, Lowering, address, load, shuffle, store
+from hpcal.compiled.simd import FUSE, HAS_AVX512, Lowering, address, load, shuffle, store
 
 
 def _tile_shape(width: int, bits: int) -> tuple[int, int, int]:

@@ -5,10 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcal.models.cz import grid
-from hpcal.models.cz.grid import FIELD, NORTH, SOUTH, WIDTH
-from hpcal.models.cz.records import part
-from hpcal.models.cz.simd import (
+from hpcal.compiled.simd import (
     Field,
     Record,
     Row,
@@ -25,6 +22,9 @@ from hpcal.models.cz.simd import (
     where_negative,
     zeros,
 )
+from hpcal.models.cz import grid
+from hpcal.models.cz.grid import FIELD, NORTH, SOUTH, WIDTH
+from hpcal.models.cz.records import part
 
 DX = 1.125  # twice the spacing of columns, in tens of degrees
 DY = 0.4  # the same for rows

@@ -3,7 +3,8 @@
 `row(a, j)` loads a `Vector`, which takes arithmetic with vectors and numbers, and `put` stores one.
 A number takes the vector's precision, so one source serves float32 and float64. Arrays are fields
 of records, whose shapes are part of their type: every width is a compile-time constant, and LLVM
-splits a vector over the registers that the processor has.
+splits a vector over the registers that the processor has. `strip` and `put_at` also take any 2-D
+array in C order.
 """
 
 import operator
@@ -49,8 +50,10 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, j: Any, i: 
     # LLVM counts a whole row as one instruction, and would unroll loops until they overflow the
     # processor's instruction cache.
     builder.function.attributes.add("optsize")
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.gep(data, [builder.add(builder.mul(j, j.type(array_type.shape[-1])), i)])
+    parts = context.make_array(array_type)(context, builder, array)
+    is_fixed = isinstance(array_type, types.NestedArray)
+    width = j.type(array_type.shape[-1]) if is_fixed else builder.extract_value(parts.shape, 1)
+    return builder.gep(parts.data, [builder.add(builder.mul(j, width), i)])
 
 
 def shuffle(builder: Any, value: Any, order: list[int]) -> Any:
