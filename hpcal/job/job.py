@@ -16,6 +16,7 @@ from hpcal.job.method import MethodSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.job.parameters import PriorSettings
 from hpcal.job.section import Section
+from hpcal.methods import Plan
 from hpcal.priors import Prior
 from hpcal.store.netcdf import check_parameter_name
 
@@ -44,8 +45,13 @@ class Job(Section):
             if missing := [name for name in self.parameters if name not in truth]:
                 raise ValueError(f"observations.truth lacks {', '.join(missing)}")
         if self.method:
-            self.method.plan(len(self.parameters))
+            self.plan()
         return self
+
+    def plan(self) -> Plan:
+        assert self.method
+        learns_summary = self.summary is not None and self.summary.kind == "learned"
+        return self.method.plan(len(self.parameters), learns_summary)
 
     def check_names(self, names: Iterable[str], where: str) -> None:
         """A Python model's parameters are those that the job lists, if it lists any."""

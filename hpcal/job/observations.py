@@ -65,7 +65,7 @@ class ObservationSettings(Section):
 
 
 class SummarySettings(Section):
-    kind: Literal["window_means", "enso_statistics"] | None = None
+    kind: Literal["window_means", "enso_statistics", "learned"] | None = None
     python: Function | None = None
     window: PositiveInt | None = None
 

@@ -1,11 +1,11 @@
-"""The [method] table."""
+"""A method's sizes: those that the job left out are filled in, within its budget."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING
 
-from pydantic import Field, model_validator
+from hpcal.methods import KalmanPlan, RoundsPlan
 
-from hpcal.job.section import Section
-from hpcal.methods import KalmanPlan
+if TYPE_CHECKING:
+    from hpcal.job.method import MethodSettings
 
 MOST_SIMULATIONS = 10_000_000
 USUAL_ENSEMBLE = 100
@@ -13,79 +13,87 @@ MEMBERS_PER_PARAMETER = 10
 USUAL_ITERATIONS = 10
 ITERATIONS_TO_CONVERGE = 30  # a cap, for the methods that stop by themselves
 SWEEPS = 8  # through all the parameters, by an ensemble that cannot span them
-OWNERS = dict.fromkeys(["start", "kernel", "classic", "train_on"], "ces") | dict.fromkeys(
-    ["localisation", "inflation"], "eki"
-)
+KALMAN_OPTIONS = {"start", "kernel", "train_on", "localisation", "inflation"}
+
+USUAL_SIMULATIONS = 10_000
+USUAL_ROUNDS = 4
+SMALLEST_ROUND = 50
+RUNS_PER_PARAMETER = 5  # in a round, at least
+KALMAN_SHARE = 0.25  # of the budget, at most, unless the job sizes eki itself
+KALMAN_ITERATIONS = 8
+ROUNDS_OPTIONS = {"estimator", "proposal", "start", "device", "keep"}
 
 
-class MethodSettings(Section):
-    name: Literal["ces", "eki", "eks", "uki"]
-    ensemble: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
-    iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    simulations: Annotated[int, Field(ge=2, le=MOST_SIMULATIONS)] | None = None
-    draws: int = Field(4000, ge=100, le=10_000_000)
-    threads: int = Field(1, ge=1, le=1024)
-    start: Literal["eki", "eks", "uki"] | None = None
-    kernel: Literal["matern12", "matern32", "matern52", "rbf", "rational_quadratic"] | None = None
-    classic: bool | None = None
-    train_on: Annotated[int, Field(ge=1)] | None = None
-    localisation: bool | None = None
-    inflation: bool | None = None
+def kalman_plan(method: "MethodSettings", parameters: int) -> KalmanPlan:
+    ensemble, iterations = _sizes(method, parameters)
+    runs, budget = ensemble * iterations, method.simulations or MOST_SIMULATIONS
+    if runs > budget:
+        raise ValueError(
+            f"method: {ensemble} members x {iterations} iterations is over the budget of "
+            f"{budget} simulations"
+        )
+    if ensemble < (smallest := _smallest_ensemble(method, parameters)):
+        name = method.name + (f" with start = {method.start}" if method.start else "")
+        raise ValueError(f"method: {name} needs an ensemble of at least {smallest} here")
+    if method.name == "ces" and runs < (fewest := 4 * (parameters + 1)):
+        raise ValueError(f"method: ces needs at least {fewest} simulations for its emulator")
+    options = method.model_dump(include=KALMAN_OPTIONS, exclude_none=True)
+    if method.name == "eki" and ensemble <= parameters:
+        options = {"localisation": True, "inflation": True} | options
+    return KalmanPlan(ensemble, iterations, method.draws, **options)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for key, owner in OWNERS.items():
-            if getattr(self, key) is not None and self.name != owner:
-                raise ValueError(f"{key} is a setting of {owner}, and this method is {self.name}")
-        if self.train_on and not self.classic:
-            raise ValueError("train_on needs classic = true")
-        if self.classic and self.start not in (None, "eki"):
-            raise ValueError(f"classic = true starts with eki, and start is {self.start}")
-        return self
 
-    @property
-    def module(self) -> str:
-        """The one that meets `methods.Method`."""
-        return f"hpcal.methods.{'classic' if self.classic else self.name}"
+def _smallest_ensemble(method: "MethodSettings", parameters: int) -> int:
+    if "uki" in (method.name, method.start):
+        return 2 * parameters + 1
+    return parameters + 1 if method.classic else 2
 
-    def plan(self, parameters: int) -> KalmanPlan:
-        """Fill in the sizes that were left out, within the budget."""
-        ensemble, iterations = self._sizes(parameters)
-        runs, budget = ensemble * iterations, self.simulations or MOST_SIMULATIONS
-        if runs > budget:
-            raise ValueError(
-                f"method: {ensemble} members x {iterations} iterations is over the budget of "
-                f"{budget} simulations"
-            )
-        if ensemble < (smallest := self._smallest_ensemble(parameters)):
-            name = self.name + (f" with start = {self.start}" if self.start else "")
-            raise ValueError(f"method: {name} needs an ensemble of at least {smallest} here")
-        if self.name == "ces" and runs < (fewest := 4 * (parameters + 1)):
-            raise ValueError(f"method: ces needs at least {fewest} simulations for its emulator")
-        options = self.model_dump(include=set(OWNERS) - {"classic"}, exclude_none=True)
-        if self.name == "eki" and ensemble <= parameters:
-            options = {"localisation": True, "inflation": True} | options
-        return KalmanPlan(ensemble, iterations, self.draws, **options)
 
-    def _smallest_ensemble(self, parameters: int) -> int:
-        if "uki" in (self.name, self.start):
-            return 2 * parameters + 1
-        return parameters + 1 if self.classic else 2
+def _sizes(method: "MethodSettings", parameters: int) -> tuple[int, int]:
+    ensemble, iterations = method.ensemble, method.iterations
+    if budget := method.simulations:
+        usual = max(
+            budget // USUAL_ITERATIONS, parameters + 3, _smallest_ensemble(method, parameters)
+        )
+        if method.name == "eki" and budget < 3 * usual:  # localisation and inflation do better
+            usual = max(budget // USUAL_ITERATIONS, min(budget, 4))
+        ensemble = ensemble or (budget // iterations if iterations else usual)
+        return ensemble, iterations or max(1, budget // ensemble)
+    if method.name == "uki":
+        ensemble = ensemble or max(USUAL_ENSEMBLE // 2, 4 * parameters + 2)
+    ensemble = ensemble or max(USUAL_ENSEMBLE, MEMBERS_PER_PARAMETER * parameters)
+    if method.name == "ces":
+        return ensemble, iterations or USUAL_ITERATIONS
+    cap = max(ITERATIONS_TO_CONVERGE, SWEEPS * parameters // ensemble)
+    return ensemble, iterations or min(cap, MOST_SIMULATIONS // ensemble)
 
-    def _sizes(self, parameters: int) -> tuple[int, int]:
-        ensemble, iterations = self.ensemble, self.iterations
-        if budget := self.simulations:
-            usual = max(
-                budget // USUAL_ITERATIONS, parameters + 3, self._smallest_ensemble(parameters)
-            )
-            if self.name == "eki" and budget < 3 * usual:  # localisation and inflation do better
-                usual = max(budget // USUAL_ITERATIONS, min(budget, 4))
-            ensemble = ensemble or (budget // iterations if iterations else usual)
-            return ensemble, iterations or max(1, budget // ensemble)
-        if self.name == "uki":
-            ensemble = ensemble or max(USUAL_ENSEMBLE // 2, 4 * parameters + 2)
-        ensemble = ensemble or max(USUAL_ENSEMBLE, MEMBERS_PER_PARAMETER * parameters)
-        if self.name == "ces":
-            return ensemble, iterations or USUAL_ITERATIONS
-        cap = max(ITERATIONS_TO_CONVERGE, SWEEPS * parameters // ensemble)
-        return ensemble, iterations or min(cap, MOST_SIMULATIONS // ensemble)
+
+def rounds_plan(method: "MethodSettings", parameters: int, learns_summary: bool) -> RoundsPlan:
+    budget = method.simulations or USUAL_SIMULATIONS
+    ensemble, iterations = _kalman_start(method, parameters, budget)
+    smallest = max(SMALLEST_ROUND, RUNS_PER_PARAMETER * parameters)
+    left = budget - ensemble * iterations
+    usual = 1 if method.name in ("npe", "abc") else USUAL_ROUNDS - (method.start == "eki")
+    rounds = method.rounds or max(1, min(usual, left // smallest))
+    if left < rounds * smallest:
+        raise ValueError(
+            f"method: {method.name} needs at least {budget - left + rounds * smallest} simulations "
+            f"here, which is {smallest} a round" + " and those of eki" * (method.start == "eki")
+        )
+    if method.keep and method.keep >= budget:
+        raise ValueError(f"method: keep must be less than the {budget} simulations")
+    options = method.model_dump(include=ROUNDS_OPTIONS, exclude_none=True)
+    options |= {"ensemble": ensemble, "iterations": iterations, "learns_summary": learns_summary}
+    return RoundsPlan(method.name, budget, rounds, method.draws, **options)
+
+
+def _kalman_start(method: "MethodSettings", parameters: int, budget: int) -> tuple[int, int]:
+    """The ensemble, and the most iterations."""
+    if method.start != "eki":
+        return 0, 0
+    share, smallest = int(KALMAN_SHARE * budget), 2 * parameters + 6
+    usual = min(share // KALMAN_ITERATIONS, max(USUAL_ENSEMBLE, MEMBERS_PER_PARAMETER * parameters))
+    ensemble = method.ensemble or max(usual, smallest)
+    if ensemble < smallest:
+        raise ValueError(f'method: start = "eki" needs an ensemble of at least {smallest} here')
+    return ensemble, method.iterations or max(1, min(share // ensemble, KALMAN_ITERATIONS))

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from hpcal.arrays import Floats, Integers, Mask
 from hpcal.covariance import Covariance
@@ -39,12 +40,34 @@ class KalmanPlan:
 
 
 @dataclass(frozen=True)
-class Problem:
+class RoundsPlan:
+    """Of the neural methods and abc. The rounds share what is left of the budget equally."""
+
+    name: str
+    simulations: int
+    rounds: int
+    draws: int
+    estimator: str = "nsf"
+    proposal: str = "truncated"
+    start: str = "prior"
+    ensemble: int = 0  # of eki, where that comes first, as are the iterations
+    iterations: int = 0
+    learns_summary: bool = False
+    device: str = "auto"
+    keep: int | None = None  # abc's
+
+
+Plan = KalmanPlan | RoundsPlan
+AnyPlan = TypeVar("AnyPlan", bound=Plan, default=KalmanPlan)
+
+
+@dataclass(frozen=True)
+class Problem(Generic[AnyPlan]):
     prior: Prior
     observed: Observed
-    plan: KalmanPlan
+    plan: AnyPlan
 
-    def with_noise_floor(self, first: "Runs") -> "Problem":
+    def with_noise_floor(self, first: "Runs") -> Self:
         """An output without any error would squeeze the posterior down to rounding errors."""
         low, high = np.quantile(first.summary[first.sound], [0.25, 0.75], axis=0)
         floor = np.where(self.observed.noise.variances > 0, 0, NOISE_FLOOR * (high - low)) ** 2
@@ -87,14 +110,14 @@ class Method(Protocol):
 
     State: Any
 
-    def start(self, problem: Problem, rng: np.random.Generator) -> Any: ...
+    def start(self, problem: Problem[Any], rng: np.random.Generator) -> Any: ...
 
-    def propose(self, problem: Problem, state: Any) -> Floats | None:
+    def propose(self, problem: Problem[Any], state: Any) -> Floats | None:
         """The next batch, (n, p): empty while there is thinking to do, and None at the end."""
         ...
 
     def update(
-        self, problem: Problem, state: Any, batches: Sequence[Runs], rng: np.random.Generator
+        self, problem: Problem[Any], state: Any, batches: Sequence[Runs], rng: np.random.Generator
     ) -> Any:
         """The next state, after a piece of work whose size is set by counts, never by the clock.
 
@@ -104,5 +127,5 @@ class Method(Protocol):
         ...
 
     def conclude(
-        self, problem: Problem, state: Any, batches: Sequence[Runs], rng: np.random.Generator
+        self, problem: Problem[Any], state: Any, batches: Sequence[Runs], rng: np.random.Generator
     ) -> Conclusion: ...

@@ -10,7 +10,7 @@ from typing import cast
 from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import JobSource, load_job
-from hpcal.methods import KalmanPlan, Method
+from hpcal.methods import Method, Plan
 from hpcal.observations.target import define_target
 from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
@@ -93,11 +93,11 @@ class Calibration:
             upkeep.remove_if_unused(self.folder, self.was_there)
             raise
         upkeep.clear(self.folder)
-        record = Record(self.identity, observed, {0: self.method.plan(len(self.job.parameters))})
+        record = Record(self.identity, observed, {0: self.job.plan()})
         write_record(self.folder, record)
         return record
 
-    def _resume(self, record: Record, plan: KalmanPlan) -> Record:
+    def _resume(self, record: Record, plan: Plan) -> Record:
         plans = record.plans
         if plan != record.plan:
             first = upkeep.reopen(self.folder, record.plan.simulations)

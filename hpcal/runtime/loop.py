@@ -66,13 +66,13 @@ class Loop:
                 state = None
             else:
                 problem, rng = self._problem(index + 1), self._generator(index + 1)
-                if index + 1 == problem.plan.iterations:
+                if self.progress.done >= problem.plan.simulations:
                     self.progress.stage("concluding")
                 state = self._think(problem, index + 1, state, rng)
         with self._thinking():
             return self.method.conclude(problem, state, self.batches, self._generator(index + 1))
 
-    def _problem(self, batches: int) -> Problem:
+    def _problem(self, batches: int) -> Problem[Any]:
         """As the method sees it after that many batches."""
         self.batches.count_stored = batches
         observed = self._with_noise_floor if batches else self.record.observed
@@ -101,11 +101,13 @@ class Loop:
                 if torch:
                     torch.set_num_threads(before)
 
-    def _is_thinking(self, problem: Problem, state: Any) -> bool:
+    def _is_thinking(self, problem: Problem[Any], state: Any) -> bool:
         theta = self.method.propose(problem, state)
         return theta is not None and not len(theta)
 
-    def _think(self, problem: Problem, index: int, state: Any, rng: np.random.Generator) -> Any:
+    def _think(
+        self, problem: Problem[Any], index: int, state: Any, rng: np.random.Generator
+    ) -> Any:
         """Update until there is a batch to run, or an end. Long work is saved on the way."""
         due, path = time.monotonic() + SAVE_EVERY, self.folder.checkpoint_file(index)
         for steps in itertools.count(1 + (glance(path)["steps"] if path.exists() else 0)):
@@ -121,7 +123,7 @@ class Loop:
         return state
 
     def _save(
-        self, problem: Problem, index: int, state: Any, rng: np.random.Generator, steps: int
+        self, problem: Problem[Any], index: int, state: Any, rng: np.random.Generator, steps: int
     ) -> None:
         own = {
             "generator": rng.bit_generator.state,
@@ -134,7 +136,7 @@ class Loop:
         with hdf5.reading(self.folder.checkpoint_file(index)) as file:
             return file["proposal"][()] if "proposal" in file else None
 
-    def _restore(self, problem: Problem, index: int) -> Any:
+    def _restore(self, problem: Problem[Any], index: int) -> Any:
         rng, path = self._generator(index), self.folder.checkpoint_file(index)
         if index == 0 and not path.exists():
             with self._thinking():

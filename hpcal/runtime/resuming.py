@@ -6,17 +6,17 @@ from typing import Any
 
 from hpcal.errors import BadInput
 from hpcal.job.method import MethodSettings
-from hpcal.methods import KalmanPlan
+from hpcal.methods import Plan, RoundsPlan
 from hpcal.store.inventory import RunFolder
 from hpcal.store.record import Record, read_record
 from hpcal.store.upkeep import has_results
 
-_LENGTHS = {"method.iterations", "method.simulations"}
+_LENGTHS = {"method.iterations", "method.rounds", "method.simulations"}
 
 
 def resumable(
     folder: RunFolder, identity: dict[str, Any], method: MethodSettings
-) -> tuple[Record, KalmanPlan] | None:
+) -> tuple[Record, Plan] | None:
     """The record, and the plan to go on with. None if there is nothing to keep."""
     folder.check_usable()
     if not (record := read_record(folder)):
@@ -46,24 +46,28 @@ def resumable(
     )
 
 
-def _longer_plan(
-    folder: RunFolder, record: Record, method: MethodSettings, changes: str
-) -> KalmanPlan:
+def _longer_plan(folder: RunFolder, record: Record, method: MethodSettings, changes: str) -> Plan:
     """The ensemble stays as it is, also where its size came from the budget."""
     old = record.plan
+    kept = {"ensemble": old.ensemble}
+    if isinstance(old, RoundsPlan):
+        kept["iterations"] = old.iterations
     try:
-        new = method.model_copy(update={"ensemble": old.ensemble}).plan(
-            len(record.job["parameters"])
-        )
+        new = method.model_copy(update=kept).plan(len(record.job["parameters"]))
     except ValueError as error:
         raise BadInput(f"{folder.path} cannot be extended so ({changes}): {error}") from None
-    if new.iterations <= old.iterations:
-        raise BadInput(
-            f"{folder.path} holds a run of {old.ensemble} members x {old.iterations} iterations, "
-            f"and this job adds no iteration to it ({changes}). A run can only be extended: "
-            "undo the change, or choose a new folder with --out"
-        )
-    return replace(old, iterations=new.iterations)
+    if isinstance(old, RoundsPlan) and isinstance(new, RoundsPlan):
+        if new.simulations > old.simulations:
+            return replace(old, simulations=new.simulations, rounds=new.rounds)
+        size, unit = f"{old.simulations} simulations", "simulation"
+    else:
+        if new.iterations > old.iterations:
+            return replace(old, iterations=new.iterations)
+        size, unit = f"{old.ensemble} members x {old.iterations} iterations", "iteration"
+    raise BadInput(
+        f"{folder.path} holds a run of {size}, and this job adds no {unit} to it ({changes}). "
+        "A run can only be extended: undo the change, or choose a new folder with --out"
+    )
 
 
 def _change(key: str, old: object, new: object) -> str:

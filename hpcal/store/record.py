@@ -8,11 +8,22 @@ from typing import Any
 
 from hpcal.covariance import Covariance
 from hpcal.errors import Damaged
-from hpcal.methods import KalmanPlan, Observed
+from hpcal.methods import KalmanPlan, Observed, Plan, RoundsPlan
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 
-_LIBRARIES = ("hpcal", "numpy", "scipy", "numba", "torch", "gpytorch", "h5py", "mpi4py")
+_LIBRARIES = (
+    "hpcal",
+    "numpy",
+    "scipy",
+    "numba",
+    "torch",
+    "gpytorch",
+    "sbi",
+    "zuko",
+    "h5py",
+    "mpi4py",
+)
 
 
 def library_versions() -> dict[str, str]:
@@ -23,14 +34,14 @@ def library_versions() -> dict[str, str]:
 class Record:
     job: dict[str, Any]  # its identity
     observed: Observed
-    plans: dict[int, KalmanPlan]  # by the first batch that each proposes; an extension adds one
+    plans: dict[int, Plan]  # by the first batch that each proposes; an extension adds one
     versions: dict[str, str] = field(default_factory=library_versions)
 
     @property
-    def plan(self) -> KalmanPlan:
+    def plan(self) -> Plan:
         return self.plans[max(self.plans)]
 
-    def plan_for(self, batch: int) -> KalmanPlan:
+    def plan_for(self, batch: int) -> Plan:
         return self.plans[max(first for first in self.plans if first <= batch)]
 
 
@@ -48,6 +59,10 @@ def write_record(folder: RunFolder, record: Record) -> None:
         hdf5.save(path, contents, method=record.job["method.name"], planned=record.plan.simulations)
 
 
+def _plan(stored: dict[str, Any]) -> Plan:
+    return RoundsPlan(**stored) if "rounds" in stored else KalmanPlan(**stored)
+
+
 def read_record(folder: RunFolder) -> Record | None:
     for path in folder.records:
         with suppress(Damaged):
@@ -56,7 +71,7 @@ def read_record(folder: RunFolder) -> Record | None:
             return Record(
                 stored["job"],
                 Observed(stored["names"], stored["values"], noise, stored["series"]),
-                {int(first): KalmanPlan(**plan) for first, plan in stored["plans"].items()},
+                {int(first): _plan(plan) for first, plan in stored["plans"].items()},
                 stored["versions"],
             )
     return None
