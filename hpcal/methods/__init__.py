@@ -61,11 +61,28 @@ Plan = KalmanPlan | RoundsPlan
 AnyPlan = TypeVar("AnyPlan", bound=Plan, default=KalmanPlan)
 
 
+def _no_rows() -> Floats:
+    return np.empty((0, 0))
+
+
+@dataclass(frozen=True)
+class Stock:
+    """The parameters of another run's stored runs that no batch holds yet, in the user's units.
+
+    A proposed row that equals one of them is copied instead of simulated.
+    """
+
+    prior_draws: Floats = field(default_factory=_no_rows)  # (n, p): independent, failed ones too
+    others: Floats = field(default_factory=_no_rows)  # (m, p), the oldest first
+    salt: int = 0  # keeps this run's random streams from the other's, also once all is taken
+
+
 @dataclass(frozen=True)
 class Problem(Generic[AnyPlan]):
     prior: Prior
     observed: Observed
     plan: AnyPlan
+    stock: Stock = field(default_factory=Stock)
 
     def with_noise_floor(self, first: "Runs") -> Self:
         """An output without any error would squeeze the posterior down to rounding errors."""
@@ -106,7 +123,11 @@ class Conclusion:
 
 
 class Method(Protocol):
-    """A module of `hpcal.methods`. Its `State` is one that `hpcal.methods.state` can flatten."""
+    """A module of `hpcal.methods`. Its `State` is one that `hpcal.methods.state` can flatten.
+
+    It may also have `prior_draws(problem, state) -> int`: how many leading rows of the batch now
+    proposed are independent draws of the prior. Another run can then reuse them as such.
+    """
 
     State: Any
 
