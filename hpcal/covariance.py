@@ -55,6 +55,10 @@ class Covariance:
         white = rng.standard_normal((count, len(self.values)))
         return white * self._root if self.is_diagonal else white @ self._root.T
 
+    def root_matrix(self) -> Floats:
+        """R, with C = Rᵀ R."""
+        return np.diag(self._root) if self.is_diagonal else self._root.T
+
     @cached_property
     def _root(self) -> Floats:
         if self.is_diagonal:

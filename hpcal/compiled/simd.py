@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, njit, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -27,6 +27,16 @@ HAS_AVX512 = "+avx512f" in (
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
 STRIP = 32 if HAS_AVX512 else 8  # values; the registers hold eight such strips
+
+# Only other compiled code calls a part, and leaving out its wrappers shortens compilation.
+# It allocates nothing, so it need not count references, and inlining keeps rows in registers.
+part = njit(
+    error_model="numpy",
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
 
 
 class Vector(types.Type):

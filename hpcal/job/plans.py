@@ -17,8 +17,6 @@ KALMAN_OPTIONS = {"start", "kernel", "train_on", "localisation", "inflation"}
 
 USUAL_SIMULATIONS = 10_000
 USUAL_ROUNDS = 4
-SMALLEST_ROUND = 50
-RUNS_PER_PARAMETER = 5  # in a round, at least
 KALMAN_SHARE = 0.25  # of the budget, at most, unless the job sizes eki itself
 KALMAN_ITERATIONS = 8
 ROUNDS_OPTIONS = {"estimator", "proposal", "start", "device", "keep"}
@@ -71,7 +69,7 @@ def _sizes(method: "MethodSettings", parameters: int) -> tuple[int, int]:
 def rounds_plan(method: "MethodSettings", parameters: int, learns_summary: bool) -> RoundsPlan:
     budget = method.simulations or USUAL_SIMULATIONS
     ensemble, iterations = _kalman_start(method, parameters, budget)
-    smallest = max(SMALLEST_ROUND, RUNS_PER_PARAMETER * parameters)
+    smallest = RoundsPlan.smallest_round(parameters)
     left = budget - ensemble * iterations
     usual = 1 if method.name in ("npe", "abc") else USUAL_ROUNDS - (method.start == "eki")
     rounds = method.rounds or max(1, min(usual, left // smallest))

@@ -56,6 +56,10 @@ class RoundsPlan:
     device: str = "auto"
     keep: int | None = None  # abc's
 
+    @staticmethod
+    def smallest_round(parameters: int) -> int:
+        return max(50, 5 * parameters)
+
 
 Plan = KalmanPlan | RoundsPlan
 AnyPlan = TypeVar("AnyPlan", bound=Plan, default=KalmanPlan)

@@ -21,7 +21,7 @@ from hpcal.compiled.simd import (
 )
 from hpcal.models.cz import gill, grid
 from hpcal.models.cz.grid import EQUATORIAL_NORTH, EQUATORIAL_SOUTH, FIELD, NORTH, SOUTH
-from hpcal.models.cz.records import part
+from hpcal.compiled.simd import part
 
 RESET_BELOW = 0.1  # °C of Niño-3
 FEEDBACK_ROUNDS = 2

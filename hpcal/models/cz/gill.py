@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from hpcal.compiled.simd import Field, Record, Row, butterfly, half_row, put, put_at, reverse, row
 from hpcal.models.cz.grid import COLUMNS, NORTH, ROWS, SOUTH, WIDTH
 from hpcal.models.cz.products import multiply_pairs
-from hpcal.models.cz.records import part
+from hpcal.compiled.simd import part
 
 DY = 0.2
 PERIOD = 64  # columns

@@ -26,7 +26,7 @@ from hpcal.models.cz.ocean_modes import (
     SAMPLES,
 )
 from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
-from hpcal.models.cz.records import part
+from hpcal.compiled.simd import part
 
 STATE = {
     "thermocline": FIELD,  # h, m

@@ -1,24 +1,13 @@
-"""Aligned records for the kernel, and the decorator of its parts."""
+"""Aligned records for the kernel."""
 
 from collections.abc import Mapping
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 CACHE_LINE = 64  # bytes
 
 Shapes = Mapping[str, tuple[int, ...]]
-
-# Only other compiled code calls a part, and leaving out its wrappers shortens compilation.
-# It allocates nothing, so it need not count references, and inlining keeps rows in registers.
-part = njit(
-    error_model="numpy",
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    _nrt=False,
-)
 
 
 def _allocate(

@@ -1,0 +1,1 @@
+"""npe, snpe, nle and nre: networks trained on simulated pairs. `rounds` is the method."""

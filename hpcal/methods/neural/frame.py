@@ -1,0 +1,65 @@
+"""What is done to the runs in float64, before a float32 network sees them.
+
+A regression takes out all that is linear, and the network models its whitened residual. So an
+untrained network is already right for a linear model, however narrow the posterior.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.covariance import Covariance
+from hpcal.methods.linear import Cloud
+from hpcal.methods.neural.regression import Regression
+from hpcal.methods.neural.scaling import Scaling, squashed
+
+FEWEST_FEATURES = 64  # that more outputs are reduced to, or twice the parameters
+FEWEST_MODELLED = 40  # the same, for a likelihood
+REGRESSED_RUNS = 20_000
+
+
+def exact(size: int) -> Covariance:
+    return Covariance(np.zeros(size))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Points are parameters. Values are outputs after `scaling`, and noise is added to them."""
+
+    scaling: Scaling
+    reduction: Scaling | None  # from the values to the features, where the values are a series
+    spread: Cloud  # of the points
+    regression: Regression  # of the points on the features; the reverse for a likelihood
+
+    @staticmethod
+    def of(
+        points: Floats, outputs: Floats, noise: Covariance, is_series: bool, is_likelihood: bool
+    ) -> "Frame":
+        size, spread = points.shape[1], Cloud.of(points)
+        most = max(FEWEST_MODELLED if is_likelihood else FEWEST_FEATURES, 2 * size)
+        scaling = Scaling.of(outputs, noise, outputs.shape[1] if is_series else most)
+        values, noise, reduction = scaling(outputs), scaling.noise(noise), None
+        if is_series:
+            reduction = Scaling.of(values, noise, most)
+            values, noise = reduction(values), reduction.noise(noise)
+        if is_likelihood:
+            regression = Regression.of(spread.whiten(points), squashed(values), exact(size), noise)
+        else:
+            regression = Regression.of(squashed(values), points, noise, exact(size))
+        return Frame(scaling, reduction, spread, regression)
+
+    def features(self, values: Floats) -> Floats:
+        return squashed(self.reduction(values) if self.reduction else values)
+
+    def posterior_pairs(self, points: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """The targets and the context, from (..., n, p) points and n values or one."""
+        features = self.features(values)
+        expected = self.regression.colour(np.zeros(points.shape[-1]), features)
+        context = [features, squashed(self.spread.whiten(expected))]
+        context += [squashed(values)] if self.reduction else []
+        return self.regression.whiten(points, features), np.concatenate(context, axis=1)
+
+    def likelihood_pairs(self, points: Floats, values: Floats) -> tuple[Floats, Floats]:
+        inputs = self.spread.whiten(points)
+        return self.regression.whiten(self.features(values), inputs), inputs

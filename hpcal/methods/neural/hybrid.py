@@ -1,0 +1,63 @@
+"""start = "eki": the ensemble marks out a region, and the rounds draw from the prior within it.
+
+The ensemble's own runs are no draws of a known proposal. Within the region the proposal is the
+user's prior, so the plain loss needs no other correction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpcal.methods import KalmanPlan, Problem, RoundsPlan, Runs, eki, kalman
+from hpcal.methods.failures import usable
+from hpcal.methods.neural.region import Region
+from hpcal.methods.sampling.mixture import Mixture
+
+LEAST_HEADWAY = 0.5  # sds
+WIDENING = 1.5  # an ensemble is less sure of its own width than a flow
+GOOD_FIT = 0.25  # a quantile of the ensemble's misfits
+
+
+@dataclass(frozen=True)
+class Search:
+    stage: kalman.State | None  # None once it is over
+    region: Region | None = None  # None if nothing could be ruled out
+
+
+def _for_eki(problem: Problem[RoundsPlan]) -> Problem[KalmanPlan]:
+    plan = KalmanPlan(problem.plan.ensemble, problem.plan.iterations, problem.plan.draws)
+    return Problem(problem.prior, problem.observed, plan)
+
+
+def start_search(problem: Problem[RoundsPlan], rng: np.random.Generator) -> Search:
+    return Search(eki.start(_for_eki(problem), rng))
+
+
+def searched(
+    problem: Problem[RoundsPlan], search: Search, batches: Sequence[Runs], rng: np.random.Generator
+) -> Search:
+    """After a batch. It ends at a step that gains little, or that may leave another mode behind."""
+    before = search.stage
+    assert before
+    steps_left = problem.plan.iterations - before.iteration
+    stage = eki.step(_for_eki(problem), before, batches[-1], steps_left, rng)
+    region = Region.around(Mixture.of_groups([stage.ensemble]), stage.ensemble, WIDENING)
+    if _has_rival(problem, region, batches):
+        return replace(search, stage=None)
+    has_moved = kalman.distance(before.gaussian, stage.gaussian) > LEAST_HEADWAY
+    goes_on = has_moved and not stage.converged and steps_left > 1
+    return Search(stage if goes_on else None, region if has_moved else search.region)
+
+
+def _has_rival(problem: Problem[RoundsPlan], region: Region, batches: Sequence[Runs]) -> bool:
+    """Whether a run outside the region fits as well as the ensemble's better members."""
+    observed, last = problem.observed, batches[-1]
+    members = last.summary[usable(last, observed)]
+    variances = members.var(axis=0) + observed.noise.variances
+    weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
+    bar = np.quantile((members - observed.values) ** 2 @ weights, GOOD_FIT)
+    runs = Runs.joined(batches)
+    runs = runs[runs.sound]
+    fits = (runs.summary - observed.values) ** 2 @ weights < bar
+    return not region.holds(problem.prior.to_normal(runs.theta[fits])).all()
