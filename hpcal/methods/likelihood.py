@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Mask
 from hpcal.covariance import Covariance
 from hpcal.errors import HpcalError
 
@@ -58,15 +58,19 @@ class Errors:
         return self.log_height - misfit / 2
 
 
+def varying_outputs(outputs: Floats) -> Mask:
+    if not (varying := np.ptp(outputs, axis=0) > 0).any():
+        raise HpcalError(
+            f"the model ignores its parameters: {len(outputs)} runs all gave the same output"
+        )
+    return varying
+
+
 def estimate_errors(
     outputs: Floats, held_out: Floats, noise: Covariance, parameters: int
 ) -> Errors:
     """From (m, d) outputs of runs, and an emulator's (n, d) errors on runs that it did not see."""
-    varying = np.ptp(outputs, axis=0) > 0
-    if not varying.any():
-        raise HpcalError(
-            f"the model ignores its parameters: {len(outputs)} runs all gave the same output"
-        )
+    varying = varying_outputs(outputs)
     centred = (outputs - outputs.mean(axis=0))[:, varying]
     errors, noise = held_out[:, varying], noise.of(varying)
     rounding = (ROUNDING * centred.std(axis=0)) ** 2 + ROUNDING * noise.variances

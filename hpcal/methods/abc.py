@@ -1,0 +1,156 @@
+"""Rejection ABC: of draws of the prior, keep those whose noisy summaries come nearest.
+
+No regression adjusts them, so the sample errs on the wide side. It is a baseline for the others.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcal.arrays import Floats, Mask
+from hpcal.methods import Conclusion, Observed, Problem, RoundsPlan, Runs
+from hpcal.methods.failures import usable
+from hpcal.methods.likelihood import varying_outputs
+from hpcal.methods.novelty import MOST_RUNS, Novelty
+from hpcal.methods.stock import first_batch
+
+BATCH_VALUES = 5_000_000  # of a batch's parameters and summaries, which are in memory together
+SMALLEST_BATCH = 100
+USUAL_SHARE = 0.01  # of the sound runs
+MOST_SHARE = 0.1
+USUAL_KEPT = 100  # at least
+FEWEST_KEPT = 10
+RELIABLE_KEPT = 30
+QUARTILES_APART = 1.349  # sds of a normal distribution
+
+
+@dataclass(frozen=True)
+class State:
+    batch: Floats | None  # None once the budget is spent
+    proposed: int  # runs, with those of `batch`
+
+
+def _after(problem: Problem[RoundsPlan], runs: int, rng: np.random.Generator) -> State:
+    if not (left := problem.plan.simulations - runs):
+        return State(None, runs)
+    largest = BATCH_VALUES // (len(problem.prior) + len(problem.observed.values))
+    # Equal batches: a last one of a few runs might fail as a whole, by chance.
+    count = math.ceil(left / math.ceil(left / max(largest, SMALLEST_BATCH)))
+    return State(first_batch(problem, count, rng, takes_others=False)[0], runs + count)
+
+
+def start(problem: Problem[RoundsPlan], rng: np.random.Generator) -> State:
+    return _after(problem, 0, rng)
+
+
+def propose(problem: Problem[RoundsPlan], state: State) -> Floats | None:
+    return state.batch
+
+
+def prior_draws(problem: Problem[RoundsPlan], state: State) -> int:
+    return 0 if state.batch is None else len(state.batch)
+
+
+def update(
+    problem: Problem[RoundsPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
+) -> State:
+    if len(batches) == 1:
+        varying_outputs(batches[0].summary[batches[0].sound])  # before more runs are spent
+    return _after(problem, state.proposed, rng)
+
+
+def _first_runs(batches: Sequence[Runs]) -> Runs:
+    """Enough sound runs to set the scales, and to judge the fit."""
+    sample = batches[0][:0]
+    for batch in batches:
+        most = min(MOST_RUNS, BATCH_VALUES // batch.summary.shape[1])
+        sample = Runs.joined([sample, batch[np.flatnonzero(batch.sound)[: most - len(sample)]]])
+        if len(sample) >= most:
+            break
+    return sample
+
+
+@dataclass(frozen=True)
+class _Ruler:
+    """Constant outputs are left out, since their noise alone would blur the distance."""
+
+    observed: Observed
+    varying: Mask
+    scale: Floats  # of each varying output under the prior, noise included
+
+    @staticmethod
+    def of(observed: Observed, sample: Runs) -> "_Ruler":
+        summaries = sample.summary[usable(sample, observed)]
+        varying = varying_outputs(summaries)
+        low, high = np.quantile(summaries := summaries[:, varying], [0.25, 0.75], axis=0)
+        spread = np.where(high > low, (high - low) / QUARTILES_APART, summaries.std(axis=0))
+        return _Ruler(observed, varying, np.sqrt(spread**2 + observed.noise.variances[varying]))
+
+    def squares(self, summaries: Floats, rng: np.random.Generator) -> Floats:
+        """(n, 2): mean squared offsets with the noise added, in scales and in stated noise sds."""
+        observed, varying = self.observed, self.varying
+        offsets = summaries - observed.values
+        offsets += observed.noise.draw(rng, len(offsets))
+        variances = observed.noise.variances
+        weights = np.zeros((len(varying), 2))
+        weights[varying, 0] = self.scale**-2 / varying.sum()
+        stated = varying & (variances > observed.floor)
+        weights[stated, 1] = 1 / variances[stated] / stated.sum()
+        return offsets.clip(-1e100, 1e100) ** 2 @ weights
+
+
+def _usual_keep(runs: int) -> int:
+    return max(round(min(max(USUAL_SHARE * runs, USUAL_KEPT), MOST_SHARE * runs)), FEWEST_KEPT)
+
+
+def _nearest(
+    ruler: _Ruler, batches: Sequence[Runs], keep: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, int]:
+    """Their parameters and squares, the nearest first, and the number of sound runs."""
+    theta, squares, sound = batches[0].theta[:0], np.empty((0, 2)), 0
+    for batch in batches:
+        runs = batch[batch.sound]
+        theta, sound = np.r_[theta, runs.theta], sound + len(runs)
+        squares = np.r_[squares, ruler.squares(runs.summary, rng)]
+        kept = np.argsort(squares[:, 0], kind="stable")[:keep]
+        theta, squares = theta[kept], squares[kept]
+    return theta, squares, sound
+
+
+def conclude(
+    problem: Problem[RoundsPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
+) -> Conclusion:
+    plan, observed, sample = problem.plan, problem.observed, _first_runs(batches)
+    ruler, most = _Ruler.of(observed, sample), plan.keep or _usual_keep(plan.simulations)
+    theta, squares, sound = _nearest(ruler, batches, most, rng)
+    kept = min(plan.keep or _usual_keep(sound), sound)
+    tolerance = float(np.sqrt(squares[kept - 1, 0]))
+    in_noise = float(np.sqrt(squares[:kept, 1].mean())) or None
+    # Each run as often as any other, so that the repeats add no error of their own.
+    draws = rng.permutation(np.resize(rng.permutation(kept), plan.draws))
+    distinct = min(kept, plan.draws)
+
+    fit, doubts = Novelty.of(observed.noise, sample.summary, rng).check(observed), []
+    if kept < RELIABLE_KEPT or not fit.is_measured:
+        doubts.append("Too few runs were kept to give intervals: allow more, or raise keep.")
+    against_noise = f"; on average they are {in_noise:.3g} sds of the noise off" if in_noise else ""
+    remarks = [
+        f"abc kept {kept} of {sound} runs, so {distinct} of its {plan.draws} draws are distinct.",
+        f"They miss the observations by up to {tolerance:.3g} of the outputs' spread under the "
+        f"prior{against_noise}. That acts as added noise, and widens the posterior.",
+    ]
+    own = {
+        "kept": kept,
+        "distinct_draws": distinct,
+        "tolerance": tolerance,
+        "tolerance_in_noise_sds": in_noise,
+    }
+    return Conclusion(
+        theta[draws][None],
+        fit.verdict(doubts, otherwise="ok"),
+        fit.warnings() + doubts + remarks,
+        fit.diagnostics() | own,
+        {"ess": np.full(len(problem.prior), float(distinct))},
+    )
