@@ -22,6 +22,7 @@ from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
 from hpcal.methods.state import DERIVED
+from hpcal.methods.stock import with_stand_ins
 
 STARTS = {"eki": eki, "eks": eks, "uki": uki}
 DESIGN_RUNS = 300, 20  # at most, and for each parameter, where the emulator only places an ensemble
@@ -55,7 +56,7 @@ def start(problem: Problem, rng: np.random.Generator) -> State:
 
 def propose(problem: Problem, state: State) -> Floats | None:
     if state.ensemble is not None:
-        return state.ensemble
+        return with_stand_ins(problem, state.ensemble)
     if state.chains and state.chains.is_finished:
         return None
     return np.empty((0, len(problem.prior)))

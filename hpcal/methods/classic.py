@@ -23,6 +23,7 @@ from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.moves import Moves
 from hpcal.methods.state import DERIVED
+from hpcal.methods.stock import first_batch
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,23 @@ class State:
     ensemble: Floats  # (J, p), where the prior is standard normal
     training: Training | None = None  # after the last batch
     chains: Chains | None = None
+    first: Floats | None = None  # the first ensemble in the user's units, to the last bit
     surrogate: Surrogate | None = field(default=None, metadata=DERIVED)
 
 
 def start(problem: Problem, rng: np.random.Generator) -> State:
-    return State(rng.standard_normal((problem.plan.ensemble, len(problem.prior))))
+    theta, _ = first_batch(problem, problem.plan.ensemble, rng, takes_others=False)
+    return State(problem.prior.to_normal(theta), first=theta)
 
 
 def propose(problem: Problem, state: State) -> Floats | None:
     if state.training is None:
-        return problem.prior.from_normal(state.ensemble)
+        return problem.prior.from_normal(state.ensemble) if state.first is None else state.first
     return None if state.chains and state.chains.is_finished else np.empty((0, len(problem.prior)))
+
+
+def prior_draws(problem: Problem, state: State) -> int:
+    return 0 if state.first is None else len(state.first)
 
 
 def _moved(problem: Problem, ensemble: Floats, batch: Runs, rng: np.random.Generator) -> Floats:

@@ -12,6 +12,7 @@ from hpcal.methods.kalman.ground import Ground
 from hpcal.methods.kalman.linearisation import SPARE_RUNS, Linearisation
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit
+from hpcal.methods.stock import with_stand_ins
 
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction
 USUAL_STEPS = 8  # to reach the posterior, however many more are allowed
@@ -70,7 +71,10 @@ def start(problem: Problem, rng: np.random.Generator) -> State:
 def propose(problem: Problem, state: State) -> Floats | None:
     if state.converged or state.iteration >= problem.plan.iterations:
         return None
-    return problem.prior.from_normal(state.ensemble)
+    theta = problem.prior.from_normal(state.ensemble)
+    # The first runs only give a plane to set out by. Later ones must have the ensemble's moments.
+    is_free = not (state.iteration or problem.plan.localisation or problem.plan.inflation)
+    return with_stand_ins(problem, theta) if is_free else theta
 
 
 def standard_normal(dimensions: int) -> Cloud:
