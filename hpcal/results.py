@@ -22,6 +22,7 @@ class Status:
     simulations: int  # stored, the failed ones among them
     planned: int
     failed: int
+    reused: int  # of the simulations, those that were taken from another run
     steps: int  # of training and sampling, stored since the last batch
     verdict: str | None  # None until the run has finished
     warnings: list[str]
@@ -68,6 +69,8 @@ def status(run: str | os.PathLike[str]) -> Status:
     state = "interrupted" if claim["state"] == "finished" else claim["state"]
     if findings and not (damage and claim["state"] != "finished"):  # unless a repair has begun
         state = "finished"
+    if "offered" in plan and not tally.reused and (findings or not plan["offered"]):
+        warnings.append(f"No runs were reused: {plan['why_none']}.")
     return Status(
         folder.path,
         state,
@@ -75,6 +78,7 @@ def status(run: str | os.PathLike[str]) -> Status:
         tally.simulations,
         plan.get("planned", 0),
         tally.failed,
+        tally.reused,
         folder.steps(),
         findings.get("verdict"),
         warnings,

@@ -46,9 +46,10 @@ def _verdict(status: Status) -> list[str]:
 def _progress(status: Status) -> str:
     if status.method is None:
         return f"{status.run}: {status.state}; no batch has begun"
+    reused = f", {status.reused} reused" if status.reused else ""
     return (
         f"{status.run}: {status.state}; {status.method}, {status.simulations} of "
-        f"{status.planned} simulations, {status.failed} failed"
+        f"{status.planned} simulations, {status.failed} failed{reused}"
     )
 
 
@@ -79,7 +80,7 @@ def summary_text(summary: Summary) -> str:
         lines.append("No noise was stated: the scatter between runs is the error.")
     elif inflation > 1.05:
         lines.append(
-            f"With the scatter that the emulator cannot explain, the error is {inflation:.3g} "
-            "times the stated noise."
+            f"With the runs' unexplained scatter, the error is {inflation:.3g} times the stated "
+            "noise."
         )
     return "\n".join([*lines, _progress(summary.status)])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from hpcal.job.plans import MOST_SIMULATIONS, kalman_plan, rounds_plan
-from hpcal.job.section import Section
+from hpcal.job.section import RunPath, Section
 from hpcal.methods import Plan
 
 KALMAN = "ces", "eki", "eks", "uki"
@@ -41,6 +41,7 @@ class MethodSettings(Section):
     proposal: Literal["truncated", "atomic"] | None = None
     device: Literal["auto", "cpu", "cuda"] | None = None
     keep: Annotated[int, Field(ge=10)] | None = None
+    reuse: RunPath | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

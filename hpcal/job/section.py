@@ -37,11 +37,14 @@ class Section(BaseModel):
             raise ValueError(f"give one of {', '.join(keys)}{found}")
 
 
-def _existing(path: Any, info: ValidationInfo) -> Path:
+def _located(path: Any, info: ValidationInfo) -> Path:
     if not isinstance(path, str | Path):
         raise ValueError("should be a path, in quotes")
-    found = Path(info.context or ".", Path(path).expanduser()).absolute()
-    if not found.exists():
+    return Path(info.context or ".", Path(path).expanduser()).absolute()
+
+
+def _existing(path: Any, info: ValidationInfo) -> Path:
+    if not (found := _located(path, info)).exists():
         raise ValueError(f"{found} does not exist")
     return found
 
@@ -70,6 +73,8 @@ ExistingPath = Annotated[Path, PlainValidator(_existing)]
 ExistingFile = Annotated[
     Path, PlainValidator(existing_file), PlainSerializer(lambda path: checksum(path))
 ]
+# Another run may move, or go once it is copied. What was taken from it is checked by its seals.
+RunPath = Annotated[Path, PlainValidator(_located), PlainSerializer(lambda _: "set")]
 Function = Annotated[
     UserFunction,
     PlainValidator(_function),

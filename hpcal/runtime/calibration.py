@@ -15,6 +15,7 @@ from hpcal.observations.target import define_target
 from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.loop import Loop
+from hpcal.runtime.other_run import OtherRun
 from hpcal.runtime.pool import Pool, open_pool
 from hpcal.runtime.preparation import make_observations
 from hpcal.runtime.progress import Progress
@@ -67,6 +68,8 @@ class Calibration:
         self.was_there = self.folder.path.exists()
         self.target = define_target(job.model, job.observations, job.summary)
         self.stored = resumable(self.folder, self.identity, self.method)
+        if self.method.reuse and not self.stored:
+            OtherRun(self.method.reuse, job, self.folder)
 
     def run(self, pool: Pool, progress: Progress) -> None:
         is_same = self.stored and self.stored[0].job == self.identity
@@ -87,13 +90,18 @@ class Calibration:
             self._finish(method, record, dispatcher)
 
     def _begin(self, dispatcher: Dispatcher) -> Record:
+        offer = None
         try:
+            if self.method.reuse:
+                other = OtherRun(self.method.reuse, self.job, self.folder)
+                offer = other.offer(self.target.model.output_length, dispatcher.pool.map)
+                dispatcher.progress.say(str(offer))
             observed = make_observations(self.job, self.target, dispatcher)
         except HpcalError:
             upkeep.remove_if_unused(self.folder, self.was_there)
             raise
         upkeep.clear(self.folder)
-        record = Record(self.identity, observed, {0: self.job.plan()})
+        record = Record(self.identity, observed, {0: self.job.plan()}, offer=offer)
         write_record(self.folder, record)
         return record
 
@@ -116,7 +124,7 @@ class Calibration:
         )
         prior = self.job.prior
         dispatcher.simulator = replace(
-            dispatcher.simulator, names=prior.names, comparison=comparison
+            dispatcher.simulator, seed=record.model_seed, names=prior.names, comparison=comparison
         )
 
         def attempt() -> None:
@@ -124,7 +132,7 @@ class Calibration:
                 progress.say(f"{path} is damaged: redoing it")
             tally = folder.tally()
             progress.count(record.plan.simulations, tally.simulations, tally.failed)
-            loop = Loop(method, prior, record, folder, dispatcher)
+            loop = Loop(method, prior, record, folder, dispatcher, self.method.reuse)
             conclusion = loop.run()
             if not folder.posterior.exists():
                 truth = self.target.settings.truth or {}

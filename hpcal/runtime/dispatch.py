@@ -1,6 +1,7 @@
 """Handing out runs: each worker takes more members as soon as it is free."""
 
 import math
+import operator
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,11 +15,19 @@ from hpcal.errors import BadInput, Damaged
 from hpcal.runtime.pool import Pool
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
-from hpcal.runtime.worker import TASK_SECONDS, Report, load_kernel, run_members, run_preliminary
+from hpcal.runtime.worker import (
+    TASK_SECONDS,
+    Report,
+    Streams,
+    load_kernel,
+    run_members,
+    run_preliminary,
+)
 from hpcal.store.parts import Part, missing_members
 
 SHORTEST_TASK = 0.04  # seconds; in a shorter one, the message and the file would dominate
 LARGEST_TASK = 20_000  # members, whose results a worker holds as Python objects
+COPIES_AT_ONCE = 4
 WRONG_LENGTHS_TO_REFUSE = 2
 MOST_REPAIRS = 3  # of one file
 
@@ -44,7 +53,12 @@ class Dispatcher:
         return self.pool.results(tasks)
 
     def run_batch(
-        self, folder: Path, batch: int, theta: Floats, stored: Sequence[Part]
+        self,
+        folder: Path,
+        batch: int,
+        theta: Floats,
+        stored: Sequence[Part],
+        streams: Streams | None = None,
     ) -> list[Part]:
         """Run the members that are not `stored` in `folder` yet. Returns all the parts."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +71,8 @@ class Dispatcher:
                 members = _take(queue, self._task_size(waiting))
                 waiting -= len(members)
                 rows = theta[members.start : members.stop]
-                task = run_members, self._supply(), folder, batch, members.start, rows
+                own = {m: streams[m] for m in members if m in streams} if streams else {}
+                task = run_members, self._supply(), folder, batch, members.start, rows, own
                 running[future := self.pool.submit(*task)] = members
                 future.add_done_callback(finished.put)
             with stop.interruptible():
@@ -68,6 +83,15 @@ class Dispatcher:
                 queue.appendleft(rest)
                 waiting += len(rest)
             self._note(report)
+        return parts
+
+    def run_copies(self, tasks: Sequence[Callable[[], Report]]) -> list[Part]:
+        """A few for each worker at a time, so that progress shows."""
+        parts, step = [], COPIES_AT_ONCE * self.pool.size
+        for first in range(0, len(tasks), step):
+            for report in self.pool.map(operator.call, tasks[first : first + step]):
+                parts.append(report.part)
+                self._count(report)
         return parts
 
     def _task_size(self, waiting: int) -> int:
@@ -83,8 +107,11 @@ class Dispatcher:
     def _note(self, report: Report) -> None:
         self._runs += len(report.part)
         self._seconds += report.seconds
-        self._wrong_lengths += len(report.wrong_lengths)
         self._supplied.add(report.worker)
+        self._count(report)
+
+    def _count(self, report: Report) -> None:
+        self._wrong_lengths += len(report.wrong_lengths)
         self.progress.advance(len(report.part), len(report.part.failures))
         has_succeeded = self.progress.done > self.progress.failed
         if not has_succeeded and self._wrong_lengths >= WRONG_LENGTHS_TO_REFUSE:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from threadpoolctl import ThreadpoolController
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, Method, Observed, Problem
+from hpcal.methods import Conclusion, Method, Observed, Problem, Stock
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
 from hpcal.runtime.dispatch import Dispatcher
+from hpcal.runtime.reusing import Reuser
+from hpcal.runtime.worker import Streams
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 from hpcal.store.batches import StoredBatches, holds, write_batch
@@ -43,10 +46,14 @@ class Loop:
         record: Record,
         folder: RunFolder,
         dispatcher: Dispatcher,
+        other: Path | None,
     ) -> None:
         self.method, self.prior, self.record, self.folder = method, prior, record, folder
         self.dispatcher, self.progress = dispatcher, dispatcher.progress
         self.batches = StoredBatches(folder, dispatcher.pool.map)
+        self.reuser = None
+        if other and record.offer and len(record.offer.theta):
+            self.reuser = Reuser(record.offer, other, record, folder, dispatcher)
         self.libraries = ThreadpoolController()
         ranks.make_room_for(record.job["method.threads"])
 
@@ -61,7 +68,8 @@ class Loop:
             state = state or self._restore(problem, index)
             if (theta := self._proposal(index)) is None:
                 break
-            self._simulate(index, theta)
+            declared = getattr(self.method, "prior_draws", None)
+            self._simulate(index, theta, int(declared(problem, state)) if declared else 0)
             if folder.checkpoint_file(index + 1).exists():
                 state = None
             else:
@@ -76,7 +84,8 @@ class Loop:
         """As the method sees it after that many batches."""
         self.batches.count_stored = batches
         observed = self._with_noise_floor if batches else self.record.observed
-        return Problem(self.prior, observed, self.record.plan_for(batches))
+        stock = self.reuser.stock(batches) if self.reuser else Stock()
+        return Problem(self.prior, observed, self.record.plan_for(batches), stock)
 
     @cached_property
     def _with_noise_floor(self) -> Observed:
@@ -149,7 +158,7 @@ class Loop:
             return self._think(problem, index, state, rng)
         return state
 
-    def _simulate(self, index: int, theta: Floats) -> None:
+    def _simulate(self, index: int, theta: Floats, prior_draws: int) -> None:
         if (path := self.folder.batch_file(index)).exists():
             if holds(path, theta):
                 return
@@ -165,7 +174,10 @@ class Loop:
                 forget_failures(folder, theta, part)
                 self.progress.advance(-len(part.failures), -len(part.failures))
             parts = stored_parts(folder, theta)
-        parts = self.dispatcher.run_batch(folder, index, theta, parts)
+        streams: Streams = {}
+        if self.reuser:
+            parts, streams = self.reuser.take(folder, theta, parts)
+        parts = self.dispatcher.run_batch(folder, index, theta, parts, streams)
         if _has_mostly_failed(parts, len(theta)):
             failures = failures_of(parts)
             raise HpcalError(
@@ -173,7 +185,7 @@ class Loop:
                 f"The first: {failures[0][1]}\n"
                 "A resume tries them again. If the parameters are the cause, narrow the priors."
             )
-        write_batch(self.folder, index, theta, parts, self.dispatcher.pool)
+        write_batch(self.folder, index, theta, parts, self.dispatcher.pool, prior_draws)
 
 
 def _has_mostly_failed(parts: Sequence[Part], size: int) -> bool:

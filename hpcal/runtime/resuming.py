@@ -27,7 +27,7 @@ def resumable(
             )
         return None
     old = record.job
-    changed = {key for key in old | identity if old.get(key) != identity.get(key)}
+    changed = changed_keys(old, identity)
     if not changed:
         return record, record.plan
     if not has_results(folder):
@@ -36,8 +36,7 @@ def resumable(
     is_kinder = (identity.get("model.timeout") or math.inf) > old.get("model.timeout", 0)
     if is_kinder and not folder.posterior.exists() and not (changed := changed - {"model.timeout"}):
         return record, record.plan
-    named = sorted(changed - _LENGTHS or changed)
-    changes = "; ".join(_change(key, old.get(key), identity.get(key)) for key in named)
+    changes = describe_changes(changed - _LENGTHS or changed, old, identity)
     if changed <= _LENGTHS:
         return record, _longer_plan(folder, record, method, changes)
     raise BadInput(
@@ -68,6 +67,14 @@ def _longer_plan(folder: RunFolder, record: Record, method: MethodSettings, chan
         f"{folder.path} holds a run of {size}, and this job adds no {unit} to it ({changes}). "
         "A run can only be extended: undo the change, or choose a new folder with --out"
     )
+
+
+def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    return {key for key in old | new if old.get(key) != new.get(key)}
+
+
+def describe_changes(keys: set[str], old: dict[str, Any], new: dict[str, Any]) -> str:
+    return "; ".join(_change(key, old.get(key), new.get(key)) for key in sorted(keys))
 
 
 def _change(key: str, old: object, new: object) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from typing import TypeAlias
 
 from hpcal import stop
 from hpcal.arrays import Floats
@@ -23,6 +24,9 @@ TASK_BYTES = 4_000_000
 LONGEST_REASON = 1000
 SIGNAL_LAG = 0.2  # seconds by which a signal may reach the model's own programs before this one
 
+# For members that repeat one of another run: its seed, batch and member.
+Streams: TypeAlias = Mapping[int, tuple[int, int, int]]
+
 
 @dataclass(frozen=True)
 class Report:
@@ -30,6 +34,11 @@ class Report:
     seconds: float
     wrong_lengths: list[str]
     worker: str = field(default_factory=lambda: f"{socket.gethostname()} {os.getpid()}")
+
+
+def reason_of(error: FailedRun) -> str:
+    text = str(error)
+    return (text if text.isprintable() else ascii(text)[1:-1])[:LONGEST_REASON]
 
 
 def load_kernel(simulator: Simulator, for_all: bool) -> bytes:
@@ -57,6 +66,7 @@ class _Task:
     batch: int
     start: int
     theta: Floats
+    streams: Streams
     outcomes: list[Outcome] = field(default_factory=list)
     wrong_lengths: list[str] = field(default_factory=list)
     storing: threading.Lock = field(default_factory=threading.Lock)
@@ -66,16 +76,15 @@ class _Task:
         for member, row in enumerate(self.theta.tolist(), self.start):
             simulator.get_ready()
             began, arrays, failure = time.perf_counter(), {}, ""
-            rng = generator(simulator.seed, Stage.MODEL, self.batch, member)
+            seed, *place = self.streams.get(member, (simulator.seed, self.batch, member))
+            rng = generator(seed, Stage.MODEL, *place)
             try:
                 arrays = simulator.run(dict(zip(simulator.names, row, strict=True)), rng)
             except FailedRun as error:
-                failure = ascii(str(error))[1:-1] if not str(error).isprintable() else str(error)
+                failure = reason_of(error)
                 self.wrong_lengths += [failure] * isinstance(error, WrongLength)
             stop.check()  # the model may have caught the interruption, and returned anything
-            self.outcomes.append(
-                Outcome(arrays, time.perf_counter() - began, failure[:LONGEST_REASON])
-            )
+            self.outcomes.append(Outcome(arrays, time.perf_counter() - began, failure))
             seconds += self.outcomes[-1].seconds
             size += sum(array.nbytes for array in arrays.values())
             if seconds >= TASK_SECONDS or size >= TASK_BYTES:
@@ -94,10 +103,10 @@ class _Task:
 
 
 def run_members(
-    simulator: Simulator, folder: Path, batch: int, start: int, theta: Floats
+    simulator: Simulator, folder: Path, batch: int, start: int, theta: Floats, streams: Streams
 ) -> Report:
     """Run members from `start` on, until the task's limits. The rest goes back in the queue."""
-    task = _Task(simulator, folder, batch, start, theta)
+    task = _Task(simulator, folder, batch, start, theta, streams)
     try:
         with stop.rescuing(task.store), stop.interruptible():
             task.run()

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Integers
 from hpcal.methods import Runs
 from hpcal.store import hdf5
 from hpcal.store.files import checksum, replacing
@@ -18,18 +18,28 @@ from hpcal.store.parts import Part, failures_of
 from hpcal.store.seals import Map, glance, seal
 
 KEPT_BYTES = 100_000_000  # of batches in memory
+BOOKKEEPING = {"parameters", "sound", "reused", "seconds", "failure", "reasons"}  # no results
 
 
 def write_batch(
-    folder: RunFolder, index: int, theta: Floats, parts: Sequence[Part], crew: Crew
+    folder: RunFolder,
+    index: int,
+    theta: Floats,
+    parts: Sequence[Part],
+    crew: Crew,
+    prior_draws: int = 0,
 ) -> None:
+    """`prior_draws` leading rows are independent draws of the prior."""
+    reused = np.zeros(len(theta), bool)
+    for part in parts:
+        reused[part.start : part.stop] = part.is_reused
     failures = dict(failures_of(parts))
     sound = np.ones(len(theta), bool)
     sound[list(failures)] = False
     reasons = {reason: number for number, reason in enumerate(dict.fromkeys(failures.values()))}
     with replacing(folder.batch_file(index)) as temporary:
         with hdf5.creating(temporary) as file:
-            file["parameters"], file["sound"] = theta, sound
+            file["parameters"], file["sound"], file["reused"] = theta, sound, reused
             file["failure"] = np.array([reasons[reason] for reason in failures.values()], int)
             file.create_dataset("reasons", data=list(reasons), dtype=h5py.string_dtype())
             for name, (kind, shape) in common_layout(parts).items():
@@ -37,12 +47,22 @@ def write_batch(
         facts = {
             "runs": len(theta),
             "failed": len(failures),
+            "reused": int(reused.sum()),
+            "prior_draws": prior_draws,
             "first_failure": next(iter(reasons), ""),
             "parameters": checksum(theta.tobytes()),
             "writers": fill(temporary, folder.parts_folder(index), parts, crew),
         }
         seal(temporary, facts, crew.map)
     shutil.rmtree(folder.parts_folder(index), ignore_errors=True)
+
+
+def failures_in(file: h5py.File, members: Integers) -> dict[int, str]:
+    """The reasons of those of a batch's `members` that failed."""
+    failed = np.flatnonzero(~file["sound"][()])
+    is_wanted = np.isin(failed, members)
+    reasons = file["reasons"].asstr()[()][file["failure"][()][is_wanted]]
+    return dict(zip(failed[is_wanted].tolist(), reasons, strict=True))
 
 
 def holds(path: Path, theta: Floats) -> bool:

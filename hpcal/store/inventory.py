@@ -12,6 +12,8 @@ from hpcal.store.claims import claim_paths
 from hpcal.store.files import UNFINISHED, followed
 from hpcal.store.seals import glance
 
+REUSED = "-reused"  # ends the name of a part that was copied from another run
+
 
 def _numbered(folder: Path, pattern: str) -> dict[Path, tuple[int, ...]]:
     """The paths whose names match, with the numbers in them, in that order."""
@@ -26,18 +28,19 @@ def _indices(folder: Path, suffix: str) -> list[int]:
     return [index for (index,) in _numbered(folder, rf"(\d{{5}})\.{suffix}").values()]
 
 
-def part_name(start: int, stop: int, failed: int) -> str:
-    return f"{start}-{stop}-{failed}.h5"
+def part_name(start: int, stop: int, failed: int, is_reused: bool) -> str:
+    return f"{start}-{stop}-{failed}{REUSED if is_reused else ''}.h5"
 
 
 def part_paths(folder: Path) -> dict[Path, tuple[int, ...]]:
-    return _numbered(folder, r"(\d+)-(\d+)-(\d+)\.h5")
+    return _numbered(folder, rf"(\d+)-(\d+)-(\d+)(?:{REUSED})?\.h5")
 
 
 @dataclass
 class Tally:
     simulations: int = 0
     failed: int = 0
+    reused: int = 0
     first_failure: str = ""
     damage: list[str] = field(default_factory=list)
 
@@ -70,7 +73,7 @@ class RunFolder:
         return _indices(self.checkpoints, "h5")
 
     def plan(self) -> dict[str, Any]:
-        """The `method` and the runs that are `planned`; nothing if there is no record."""
+        """The facts of the record, such as the `method`; nothing if there is no record."""
         for path in self.records:
             with suppress(Damaged):
                 return glance(path)
@@ -115,11 +118,13 @@ class RunFolder:
             pending.pop(index, None)
             tally.simulations += facts["runs"]
             tally.failed += facts["failed"]
+            tally.reused += facts["reused"]
             tally.first_failure = tally.first_failure or facts["first_failure"]
         for parts in pending.values():
             for path, (start, stop, failed) in parts.items():
                 tally.simulations += stop - start
                 tally.failed += failed
+                tally.reused += (stop - start) * path.stem.endswith(REUSED)
                 if failed and not tally.first_failure:
                     with suppress(Damaged):
                         tally.first_failure = glance(path)["failures"][0][1]

@@ -37,13 +37,14 @@ class Part:
     parameters: str = field(compare=False)  # their checksum
     layout: Layout = field(compare=False)
     failures: list[tuple[int, str]] = field(compare=False)  # member and reason
+    is_reused: bool = field(compare=False)  # copied from another run
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     @property
     def name(self) -> str:
-        return part_name(self.start, self.stop, len(self.failures))
+        return part_name(self.start, self.stop, len(self.failures), self.is_reused)
 
     def members(self, array: str) -> Integers:
         """Those that have a row in it: a failed run leaves only its `seconds`."""
@@ -62,7 +63,9 @@ def _stacked(rows: Sequence[Floats]) -> Floats:
     return np.array(rows)
 
 
-def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome]) -> Part:
+def write_part(
+    folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome], is_reused: bool = False
+) -> Part:
     """`theta` begins with the parameters of member `start`."""
     sound = [outcome.arrays for outcome in outcomes if not outcome.failure]
     arrays = {"seconds": np.array([outcome.seconds for outcome in outcomes])}
@@ -74,6 +77,7 @@ def write_part(folder: Path, start: int, theta: Floats, outcomes: Sequence[Outco
         checksum(theta[: len(outcomes)].tobytes()),
         {name: (array.dtype.name, list(array.shape[1:])) for name, array in arrays.items()},
         [(member, run.failure) for member, run in enumerate(outcomes, start) if run.failure],
+        is_reused,
     )
     hdf5.save(folder / part.name, arrays, **vars(part))
     return part
@@ -113,15 +117,22 @@ def failures_of(parts: Sequence[Part]) -> list[tuple[int, str]]:
 def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
     """Keep only the part's sound runs, so that the others are run again."""
     with suppress(Damaged):
-        arrays, sound = read_part(folder, part), part.members("output").tolist()
+        arrays, sound = read_part(folder, part), part.members("output")
         seconds = dict(enumerate(arrays.pop("seconds"), part.start))
-        # Along consecutive members, member - row stays the same.
-        for _, group in itertools.groupby(enumerate(sound), lambda pair: pair[1] - pair[0]):
-            runs = {
-                m: Outcome({k: a[row] for k, a in arrays.items()}, seconds[m]) for row, m in group
-            }
-            write_part(folder, min(runs), theta[min(runs) :], list(runs.values()))
+        outcomes = (
+            Outcome({name: values[row] for name, values in arrays.items()}, seconds[member])
+            for row, member in enumerate(sound.tolist())
+        )
+        for span in consecutive(sound):
+            runs = list(itertools.islice(outcomes, len(span)))
+            write_part(folder, span.start, theta[span.start :], runs, part.is_reused)
     (folder / part.name).unlink(missing_ok=True)
+
+
+def consecutive(members: Integers) -> list[range]:
+    """Ascending members, as ranges."""
+    groups = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
+    return [range(group[0], group[-1] + 1) for group in groups if len(group)]
 
 
 def missing_members(parts: Sequence[Part], size: int) -> Iterator[range]:

@@ -2,7 +2,7 @@
 
 import platform
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from importlib.metadata import version
 from typing import Any
 
@@ -11,6 +11,7 @@ from hpcal.errors import Damaged
 from hpcal.methods import KalmanPlan, Observed, Plan, RoundsPlan
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
+from hpcal.store.offer import Offer
 
 _LIBRARIES = (
     "hpcal",
@@ -24,6 +25,7 @@ _LIBRARIES = (
     "h5py",
     "mpi4py",
 )
+_OFFER_KEYS = {entry.name: f"offer.{entry.name}" for entry in fields(Offer)}
 
 
 def library_versions() -> dict[str, str]:
@@ -36,6 +38,12 @@ class Record:
     observed: Observed
     plans: dict[int, Plan]  # by the first batch that each proposes; an extension adds one
     versions: dict[str, str] = field(default_factory=library_versions)
+    offer: Offer | None = None  # of the run that it reuses
+
+    @property
+    def model_seed(self) -> int:
+        """Not that of any run that is reused, though the job's seed may be."""
+        return int(self.job["seed"]) + ((self.offer.salt if self.offer else 0) << 64)
 
     @property
     def plan(self) -> Plan:
@@ -54,9 +62,13 @@ def write_record(folder: RunFolder, record: Record) -> None:
         "noise": observed.noise.values,
         **{key: getattr(observed, key) for key in ("names", "values", "series")},
     }
+    facts = {"method": record.job["method.name"], "planned": record.plan.simulations}
+    if offer := record.offer:
+        contents |= {key: getattr(offer, name) for name, key in _OFFER_KEYS.items()}
+        facts |= {"offered": len(offer.theta), "why_none": offer.why_none}
     for path in folder.records:
         path.parent.mkdir(exist_ok=True)
-        hdf5.save(path, contents, method=record.job["method.name"], planned=record.plan.simulations)
+        hdf5.save(path, contents, **facts)
 
 
 def _plan(stored: dict[str, Any]) -> Plan:
@@ -68,10 +80,12 @@ def read_record(folder: RunFolder) -> Record | None:
         with suppress(Damaged):
             stored = hdf5.load(path)
             noise = Covariance(stored["noise"])
+            offer = {name: stored[key] for name, key in _OFFER_KEYS.items() if key in stored}
             return Record(
                 stored["job"],
                 Observed(stored["names"], stored["values"], noise, stored["series"]),
                 {int(first): _plan(plan) for first, plan in stored["plans"].items()},
                 stored["versions"],
+                Offer(**offer) if offer else None,
             )
     return None
