@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcal.arrays import Floats, Mask
+from hpcal.arrays import Floats, Integers, Mask
 from hpcal.methods import Conclusion, Observed, Problem, RoundsPlan, Runs
 from hpcal.methods.failures import usable
-from hpcal.methods.likelihood import varying_outputs
+from hpcal.methods.likelihood import ROUNDING, varying_outputs
 from hpcal.methods.novelty import MOST_RUNS, Novelty
 from hpcal.methods.stock import first_batch
 
@@ -23,6 +23,8 @@ MOST_SHARE = 0.1
 USUAL_KEPT = 100  # at least
 FEWEST_KEPT = 10
 RELIABLE_KEPT = 30
+RUNS_FOR_WIDTH = 200
+NOTABLE_WIDTH = 1.2  # sds of the noise
 QUARTILES_APART = 1.349  # sds of a normal distribution
 
 
@@ -88,17 +90,24 @@ class _Ruler:
         spread = np.where(high > low, (high - low) / QUARTILES_APART, summaries.std(axis=0))
         return _Ruler(observed, varying, np.sqrt(spread**2 + observed.noise.variances[varying]))
 
-    def squares(self, summaries: Floats, rng: np.random.Generator) -> Floats:
-        """(n, 2): mean squared offsets with the noise added, in scales and in stated noise sds."""
-        observed, varying = self.observed, self.varying
-        offsets = summaries - observed.values
-        offsets += observed.noise.draw(rng, len(offsets))
-        variances = observed.noise.variances
-        weights = np.zeros((len(varying), 2))
-        weights[varying, 0] = self.scale**-2 / varying.sum()
-        stated = varying & (variances > observed.floor)
-        weights[stated, 1] = 1 / variances[stated] / stated.sum()
-        return offsets.clip(-1e100, 1e100) ** 2 @ weights
+    def distances(self, summaries: Floats, rng: np.random.Generator) -> Floats:
+        """With the noise added: the root mean square of the offsets, in their scales."""
+        offsets = summaries - self.observed.values
+        offsets += self.observed.noise.draw(rng, len(offsets))
+        scaled = (offsets[:, self.varying] / self.scale).clip(-1e100, 1e100)
+        return np.linalg.norm(scaled, axis=1) / math.sqrt(len(self.scale))
+
+    def width_in_noise(self, summaries: Floats) -> float | None:
+        """Their largest sd, in any combination of outputs, against that of the stated noise.
+
+        Under the exact posterior of a linear model it is below 1.
+        """
+        observed = self.observed
+        if not (stated := self.varying & (observed.noise.variances > observed.floor)).any():
+            return None
+        noise, centred = observed.noise.of(stated), (summaries - summaries.mean(axis=0))[:, stated]
+        products = centred @ noise.plus(ROUNDING * noise.variances).solve(centred.T)
+        return math.sqrt(max(np.linalg.eigvalsh(products)[-1], 0) / len(centred))
 
 
 def _usual_keep(runs: int) -> int:
@@ -107,16 +116,23 @@ def _usual_keep(runs: int) -> int:
 
 def _nearest(
     ruler: _Ruler, batches: Sequence[Runs], keep: int, rng: np.random.Generator
-) -> tuple[Floats, Floats, int]:
-    """Their parameters and squares, the nearest first, and the number of sound runs."""
-    theta, squares, sound = batches[0].theta[:0], np.empty((0, 2)), 0
-    for batch in batches:
-        runs = batch[batch.sound]
-        theta, sound = np.r_[theta, runs.theta], sound + len(runs)
-        squares = np.r_[squares, ruler.squares(runs.summary, rng)]
-        kept = np.argsort(squares[:, 0], kind="stable")[:keep]
-        theta, squares = theta[kept], squares[kept]
-    return theta, squares, sound
+) -> tuple[Floats, Floats, Integers, int]:
+    """Their parameters, distances and (batch, member), the nearest first; and the sound runs."""
+    theta, distances = batches[0].theta[:0], np.empty(0)
+    places, sound = np.empty((0, 2), int), 0
+    for index, batch in enumerate(batches):
+        members = np.flatnonzero(batch.sound)
+        theta, sound = np.r_[theta, batch.theta[members]], sound + len(members)
+        places = np.r_[places, np.c_[np.full(len(members), index), members]]
+        distances = np.r_[distances, ruler.distances(batch.summary[members], rng)]
+        kept = np.argsort(distances, kind="stable")[:keep]
+        theta, distances, places = theta[kept], distances[kept], places[kept]
+    return theta, distances, places, sound
+
+
+def _earliest_summaries(batches: Sequence[Runs], places: Integers) -> Floats:
+    batch, member = np.unique(places, axis=0)[:RUNS_FOR_WIDTH].T
+    return np.concatenate([batches[i].summary[member[batch == i]] for i in np.unique(batch)])
 
 
 def conclude(
@@ -124,28 +140,29 @@ def conclude(
 ) -> Conclusion:
     plan, observed, sample = problem.plan, problem.observed, _first_runs(batches)
     ruler, most = _Ruler.of(observed, sample), plan.keep or _usual_keep(plan.simulations)
-    theta, squares, sound = _nearest(ruler, batches, most, rng)
+    theta, distances, places, sound = _nearest(ruler, batches, most, rng)
     kept = min(plan.keep or _usual_keep(sound), sound)
-    tolerance = float(np.sqrt(squares[kept - 1, 0]))
-    in_noise = float(np.sqrt(squares[:kept, 1].mean())) or None
+    tolerance, distinct = float(distances[kept - 1]), min(kept, plan.draws)
+    width = ruler.width_in_noise(_earliest_summaries(batches, places[:kept]))
     # Each run as often as any other, so that the repeats add no error of their own.
     draws = rng.permutation(np.resize(rng.permutation(kept), plan.draws))
-    distinct = min(kept, plan.draws)
 
     fit, doubts = Novelty.of(observed.noise, sample.summary, rng).check(observed), []
     if kept < RELIABLE_KEPT or not fit.is_measured:
         doubts.append("Too few runs were kept to give intervals: allow more, or raise keep.")
-    against_noise = f"; on average they are {in_noise:.3g} sds of the noise off" if in_noise else ""
     remarks = [
         f"abc kept {kept} of {sound} runs, so {distinct} of its {plan.draws} draws are distinct.",
         f"They miss the observations by up to {tolerance:.3g} of the outputs' spread under the "
-        f"prior{against_noise}. That acts as added noise, and widens the posterior.",
+        "prior. That acts as added noise, and widens the posterior.",
     ]
+    if width is not None:
+        excess = ", so the intervals may be that many times too wide" * (width > NOTABLE_WIDTH)
+        remarks.append(f"Their outputs spread over {width:.3g} sds of the noise{excess}.")
     own = {
         "kept": kept,
         "distinct_draws": distinct,
         "tolerance": tolerance,
-        "tolerance_in_noise_sds": in_noise,
+        "tolerance_in_noise_sds": width,
     }
     return Conclusion(
         theta[draws][None],

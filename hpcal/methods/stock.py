@@ -15,7 +15,7 @@ LEAST_PRIOR_SHARE = 0.2
 MEMBERS_PER_TERM = 3  # of a plane; the shape of a smaller ensemble is too unsure to keep
 MOST_MEMBERS = 5000  # that get a stand-in
 MOST_CANDIDATES = 20_000
-FELLOWS = 4  # a stand-in is nearer to its member than all but so many other members are
+FELLOWS = 4  # a stand-in is nearer to its member than the last of so many nearest members is
 CHOICES = 8
 NARROWEST = 0.7  # of the ensemble's sd in any direction, with its stand-ins
 

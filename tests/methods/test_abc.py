@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from closed_forms import CUBIC_PRIORS, CUBIC_VALUES, linear_posterior
+from scipy.linalg import eigvalsh
 from scipy.stats import kstest, norm, truncnorm
 from support import STANDARD_NORMAL, calibrated, draws_of, python_job
 from user_models import CUBIC
@@ -40,7 +41,7 @@ def test_the_kept_runs_follow_the_exact_posterior_and_say_how_few_they_are(tmp_p
     half_width = 250 / 3000 / 0.323 / 2
     assert result.diagnostics["tolerance"] == pytest.approx(half_width / 1.118, rel=4 / 250**0.5)
     in_noise = result.diagnostics["tolerance_in_noise_sds"]
-    assert in_noise == pytest.approx(half_width / 3**0.5 / 0.5, rel=4 / 250**0.5)
+    assert in_noise == pytest.approx(0.2**0.5 / 0.5, rel=4 / 400**0.5)
     assert "250 of its 1000 draws are distinct" in (text := summary_text(result))
     assert "emulator" not in text
 
@@ -57,7 +58,9 @@ def test_a_wide_tolerance_is_stated_and_errs_on_the_wide_side():
     result = concluded(theta @ CUBIC.T, CUBIC_VALUES, [0.01] * 5, theta)
     mean, covariance = linear_posterior(CUBIC, CUBIC_VALUES, 1e-4 * np.eye(5))
     assert result.diagnostics["kept"] == 200
-    assert result.diagnostics["tolerance_in_noise_sds"] > 10
+    too_wide = np.sqrt(eigvalsh(np.cov(result.draws[0].T), covariance)[-1])
+    assert result.diagnostics["tolerance_in_noise_sds"] == pytest.approx(too_wide, rel=0.01)
+    assert "times too wide" in result.warnings[-1]
     assert np.linalg.eigvalsh(np.cov(result.draws[0].T) - covariance).min() > 0
     assert np.all(np.abs(result.draws[0].mean(axis=0) - mean) < 2 * result.draws[0].std(axis=0))
 
