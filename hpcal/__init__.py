@@ -7,6 +7,7 @@ from hpcal.errors import BadInput, HpcalError, Stopped
 
 if TYPE_CHECKING:
     from hpcal.results import status, summary
+    from hpcal.runtime.answering import TrainedRun, infer
     from hpcal.runtime.calibration import calibrate
     from hpcal.runtime.simulation import simulate
     from hpcal.submission.submit import submit
@@ -15,7 +16,9 @@ __all__ = [
     "BadInput",
     "HpcalError",
     "Stopped",
+    "TrainedRun",
     "calibrate",
+    "infer",
     "simulate",
     "status",
     "submit",
@@ -24,7 +27,9 @@ __all__ = [
 
 # Imported on first use, so that each command and each worker loads only what it needs.
 _HOMES = {
+    "TrainedRun": "hpcal.runtime.answering",
     "calibrate": "hpcal.runtime.calibration",
+    "infer": "hpcal.runtime.answering",
     "simulate": "hpcal.runtime.simulation",
     "status": "hpcal.results",
     "submit": "hpcal.submission.submit",

@@ -54,6 +54,19 @@ def _assignments(
     return values
 
 
+def _numbers(ctx: click.Context, _: click.Parameter, text: str | None) -> list[float] | None:
+    if text and "," in text and len(text.replace(", ", ",").split()) > 1:
+        raise click.BadParameter(
+            "part the numbers by commas or by spaces, with points for decimals"
+        )
+    try:
+        return None if text is None else [*map(float, text.strip("[] ").replace(",", " ").split())]
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r:.60} is not a list of numbers, like 0.5,1.2,-3"
+        ) from None
+
+
 PATH = click.Path(path_type=Path)
 workers_option = click.option(
     "--workers",
@@ -127,6 +140,21 @@ def submit(sbatch_options: list[str], /, job: Path, out: Path | None, **settings
 def simulate(job: Path, out: Path, **options: Any) -> None:
     """Run the model alone."""
     hpcal.simulate(job, out, **options)
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.argument("job", type=PATH, required=False)
+@click.option("--values", metavar="X,Y,...", callback=_numbers, help="The new observations.")
+@click.option("--draws", type=int, help="The size of the sample [that of the run].")
+@click.option("--out", type=PATH, metavar="FILE.nc", help="Also write the posterior.")
+@json_option
+def infer(run: Path, values: list[float] | None, as_json: bool, **options: Any) -> None:
+    """Answer new observations from a finished npe run, without simulating or training.
+
+    They are the --values, or else the [observations] of JOB, which needs no other table.
+    """
+    _show(hpcal.infer(run, values, **options), as_json, "summary_text")
 
 
 @main.command()

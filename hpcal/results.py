@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from hpcal.errors import Damaged, HpcalError
 from hpcal.store.claims import read_claim
 from hpcal.store.inventory import RunFolder
 from hpcal.store.seals import glance
+
+if TYPE_CHECKING:
+    from hpcal.store.posterior import StoredPosterior
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,14 @@ def _row(draws: Floats, notes: dict[str, float], verdict: str | None) -> dict[st
     return moments | {"5%": low, "50%": median, "95%": high} | notes
 
 
+def tabulated(progress: Status, posterior: "StoredPosterior") -> Summary:
+    table = {
+        name: _row(draws, posterior.notes[name], progress.verdict)
+        for name, draws in posterior.draws.items()
+    }
+    return Summary(progress, table, posterior.diagnostics, posterior.draws)
+
+
 def summary(run: str | os.PathLike[str]) -> Summary:
     """The posterior of a finished run: its table, its diagnostics and its draws."""
     from hpcal.store.posterior import read_posterior  # `status` is quicker without HDF5
@@ -110,8 +121,4 @@ def summary(run: str | os.PathLike[str]) -> Summary:
         posterior = read_posterior(folder.posterior)
     except Damaged as error:
         raise Damaged(f"{error}: calibrate again, and it is made from the stored runs") from None
-    table = {
-        name: _row(draws, posterior.notes[name], progress.verdict)
-        for name, draws in posterior.draws.items()
-    }
-    return Summary(progress, table, posterior.diagnostics, posterior.draws)
+    return tabulated(progress, posterior)

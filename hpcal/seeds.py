@@ -12,6 +12,7 @@ class Stage(IntEnum):
     OBSERVATION_NOISE = 3
     NOISE_THROUGH_SUMMARY = 4
     PRIOR_DRAWS = 5
+    ANSWER = 6
 
 
 def generator(seed: int, stage: Stage, batch: int = 0, member: int = 0) -> np.random.Generator:

@@ -35,6 +35,8 @@ def _kind(table: Any) -> type[ModelSettings]:
 
 
 def _settings(table: Any, info: ValidationInfo) -> ModelSettings:
+    if isinstance(table, ModelSettings):
+        return table
     return _kind(table).model_validate(table, context=info.context)
 
 

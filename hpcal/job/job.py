@@ -84,10 +84,17 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def load_job(source: JobSource) -> Job:
     """From a TOML file, or from its tables as a dict, whose paths start at the working folder."""
+    return validated(*read_tables(source))
+
+
+def read_tables(source: JobSource) -> tuple[dict[str, Any], Path, str]:
+    """Also the folder at which their paths start, and a name for messages."""
     if isinstance(source, Mapping):
-        tables, folder, label = _plain(source), Path(), "the job"
-    else:
-        tables, folder, label = _read_toml(Path(source)), Path(source).parent, str(source)
+        return _plain(source), Path(), "the job"
+    return _read_toml(Path(source)), Path(source).parent, str(source)
+
+
+def validated(tables: dict[str, Any], folder: Path, label: str) -> Job:
     try:
         return Job.model_validate(tables, context=folder)
     except ValidationError as error:

@@ -8,6 +8,7 @@ from hpcal.job.plans import MOST_SIMULATIONS, kalman_plan, rounds_plan
 from hpcal.job.section import RunPath, Section
 from hpcal.methods import Plan
 
+FEWEST_DRAWS, MOST_DRAWS = 100, 10_000_000
 KALMAN = "ces", "eki", "eks", "uki"
 NEURAL = "npe", "snpe", "nle", "nre"
 OWNERS = {
@@ -29,7 +30,7 @@ class MethodSettings(Section):
     iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
     rounds: Annotated[int, Field(ge=1, le=100)] | None = None
     simulations: Annotated[int, Field(ge=2, le=MOST_SIMULATIONS)] | None = None
-    draws: int = Field(4000, ge=100, le=10_000_000)
+    draws: int = Field(4000, ge=FEWEST_DRAWS, le=MOST_DRAWS)
     threads: int = Field(1, ge=1, le=1024)
     start: Literal["eki", "eks", "uki", "prior"] | None = None
     kernel: Literal["matern12", "matern32", "matern52", "rbf", "rational_quadratic"] | None = None

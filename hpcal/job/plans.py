@@ -94,4 +94,4 @@ def _kalman_start(method: "MethodSettings", parameters: int, budget: int) -> tup
     ensemble = method.ensemble or max(usual, smallest)
     if ensemble < smallest:
         raise ValueError(f'method: start = "eki" needs an ensemble of at least {smallest} here')
-    return ensemble, method.iterations or max(1, min(share // ensemble, KALMAN_ITERATIONS))
+    return ensemble, method.iterations or max(2, min(share // ensemble, KALMAN_ITERATIONS))

@@ -56,6 +56,11 @@ class RoundsPlan:
     device: str = "auto"
     keep: int | None = None  # abc's
 
+    @property
+    def is_amortised(self) -> bool:
+        """Runs from the whole prior serve any observations."""
+        return self.name == "npe" and self.start == "prior"
+
     @staticmethod
     def smallest_round(parameters: int) -> int:
         return max(50, 5 * parameters)
@@ -124,6 +129,7 @@ class Conclusion:
     diagnostics: dict[str, Any]
     by_parameter: dict[str, Floats] = field(default_factory=dict)  # each (p,)
     log_density: Floats | None = None  # (chain, draw)
+    estimator: Any = None  # a state that answers other observations too
 
 
 class Method(Protocol):

@@ -18,9 +18,8 @@ from hpcal.methods.emulation.placing import next_patches, plausible_modes, surve
 from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.emulation.selection import remoteness, runs_to_rule_out
 from hpcal.methods.emulation.verdict import judged
-from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
-from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
+from hpcal.methods.sampling.sampler import Sampler, Target
 from hpcal.methods.state import DERIVED
 from hpcal.methods.stock import with_stand_ins
 
@@ -32,7 +31,6 @@ LEFT_BEHIND = 0.02  # of what is plausible
 LEAST_HEADWAY = 0.5  # in sds
 KALMAN_CHECK = replace(DESIGN, prior_power=1.0)  # a Kalman ensemble is never wider than the prior
 SURVEY = replace(DESIGN, most_scale=np.inf)
-FINAL_PARTICLES = 1000
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,7 @@ class State:
     first_stage: kalman.State | None  # until the emulators place the ensembles
     patches: tuple[Patch, ...]
     ensemble: Floats | None  # in the user's units, while it waits for its runs
-    tempering: Tempering | None = None  # to the posterior itself
-    chains: Chains | None = None
+    sampler: Sampler = field(default_factory=Sampler)  # of the posterior itself
     posterior: Posterior | None = field(default=None, metadata=DERIVED)
 
 
@@ -57,7 +54,7 @@ def start(problem: Problem, rng: np.random.Generator) -> State:
 def propose(problem: Problem, state: State) -> Floats | None:
     if state.ensemble is not None:
         return with_stand_ins(problem, state.ensemble)
-    if state.chains and state.chains.is_finished:
+    if state.sampler.is_finished:
         return None
     return np.empty((0, len(problem.prior)))
 
@@ -69,7 +66,7 @@ def update(
         return _take_in_batch(problem, state, batches, rng)
     state = _trained(problem, state, batches)
     if state.posterior:
-        return _sample(state.posterior, state, rng)
+        return replace(state, sampler=state.sampler.advanced(_target(state.posterior), rng))
     if all(patch.surrogate for patch in state.patches):
         return _place_ensemble(problem, state, batches, rng)
     return state
@@ -151,19 +148,11 @@ def _by_kalman(problem: Problem, stage: kalman.State, modes: list[Floats]) -> St
     return State(None if is_over else stage, (Patch(region),), ensemble)
 
 
-def _sample(posterior: Posterior, state: State, rng: np.random.Generator) -> State:
-    density, region, draws = posterior.log_density, posterior.region, posterior.problem.plan.draws
-    if state.chains:
-        sweeps = posterior.sweeps_per_step(state.chains.walkers)
-        return replace(state, chains=advance_chains(density, state.chains, draws, sweeps, rng))
-    walls = posterior.problem.prior.walls
-    tempering = state.tempering or start_tempering(density, region, walls, FINAL_PARTICLES, rng)
-    if not tempering.is_finished:
-        sweeps = posterior.sweeps_per_step(tempering.walkers)
-        return replace(state, tempering=temper(density, (tempering,), sweeps, 1, rng)[0])
-    moves = replace(tempering.moves, mixture=region)
-    chains = start_chains(density, tempering.walkers.points, moves, draws, rng)
-    return replace(state, tempering=None, chains=chains)
+def _target(posterior: Posterior) -> Target:
+    prior, draws = posterior.problem.prior, posterior.problem.plan.draws
+    return Target(
+        posterior.log_density, posterior.region, prior.walls, draws, posterior.sweeps_per_step
+    )
 
 
 def conclude(
@@ -171,5 +160,5 @@ def conclude(
 ) -> Conclusion:
     posterior = _trained(problem, state, batches).posterior
     assert posterior
-    assert state.chains
-    return judged(posterior, state.chains, rng)
+    assert state.sampler.chains
+    return judged(posterior, state.sampler.chains, rng)

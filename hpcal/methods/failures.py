@@ -17,13 +17,12 @@ ABSURD = 1000.0  # times the spread of the other runs
 
 def usable(runs: Runs, observed: Observed) -> Mask:
     """Neither failed, nor so far from both the others and the observations as to swamp them."""
-    summaries = runs.summary[runs.sound]
-    distance = np.abs(summaries - observed.values)
-    sample = distance[:: max(len(distance) // RUNS_FOR_SPREAD, 1)]
+    sound = np.flatnonzero(runs.sound)
+    sample = np.abs(runs.summary[sound[:: max(len(sound) // RUNS_FOR_SPREAD, 1)]] - observed.values)
     usual = np.quantile(sample, 0.9, axis=0, method="higher") + np.sqrt(observed.noise.variances)
-    kept = runs.sound.copy()
-    kept[kept] = ((distance <= ABSURD * usual) | (usual == 0)).all(axis=1)
-    return kept
+    reach = np.where(usual == 0, np.inf, ABSURD * usual)
+    low, high = observed.values - reach, observed.values + reach
+    return runs.sound & (low <= runs.summary).all(axis=1) & (runs.summary <= high).all(axis=1)
 
 
 def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Floats], Mask] | None:

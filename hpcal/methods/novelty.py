@@ -174,6 +174,10 @@ def _thresholds(null: Floats, runs: int) -> Floats:
     )
 
 
+def most_runs(outputs: int) -> int:
+    return min(MOST_RUNS, max(MOST_VALUES // outputs, FEWEST_NULL_DRAWS))
+
+
 @dataclass(frozen=True)
 class Novelty:
     """Made once from the runs, it judges any number of observations that have this noise."""
@@ -187,7 +191,7 @@ class Novelty:
     @staticmethod
     def of(noise: Covariance, summaries: Floats, rng: np.random.Generator) -> "Novelty":
         """`summaries` is (n, d): of sound runs, without the noise."""
-        most = min(MOST_RUNS, max(MOST_VALUES // summaries.shape[1], FEWEST_NULL_DRAWS))
+        most = most_runs(summaries.shape[1])
         summaries = summaries[rng.permutation(len(summaries))[:most]].astype(float, copy=False)
         middle = np.median(summaries, axis=0)
         spread = np.quantile(np.abs(summaries - middle), 0.9, axis=0)

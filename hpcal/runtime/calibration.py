@@ -11,6 +11,7 @@ from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import JobSource, load_job
 from hpcal.methods import Method, Plan
+from hpcal.methods.state import flatten
 from hpcal.observations.target import define_target
 from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
@@ -21,7 +22,7 @@ from hpcal.runtime.preparation import make_observations
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.resuming import resumable
 from hpcal.runtime.simulator import Simulator
-from hpcal.store import upkeep
+from hpcal.store import hdf5, upkeep
 from hpcal.store.claims import claiming
 from hpcal.store.inventory import RunFolder
 from hpcal.store.posterior import write_posterior
@@ -134,6 +135,8 @@ class Calibration:
             progress.count(record.plan.simulations, tally.simulations, tally.failed)
             loop = Loop(method, prior, record, folder, dispatcher, self.method.reuse)
             conclusion = loop.run()
+            if conclusion.estimator and not folder.estimator.exists():
+                hdf5.save(folder.estimator, flatten(conclusion.estimator))
             if not folder.posterior.exists():
                 truth = self.target.settings.truth or {}
                 write_posterior(folder.posterior, record, conclusion, truth, len(loop.batches))

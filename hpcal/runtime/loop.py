@@ -1,7 +1,6 @@
 """The one loop of every method: propose a batch, simulate it, store it, update."""
 
 import itertools
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from hpcal import stop
 from hpcal.arrays import Floats
@@ -21,6 +19,7 @@ from hpcal.priors import Prior
 from hpcal.runtime import ranks
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.reusing import Reuser
+from hpcal.runtime.threads import Threads
 from hpcal.runtime.worker import Streams
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
@@ -54,8 +53,8 @@ class Loop:
         self.reuser = None
         if other and record.offer and len(record.offer.theta):
             self.reuser = Reuser(record.offer, other, record, folder, dispatcher)
-        self.libraries = ThreadpoolController()
-        ranks.make_room_for(record.job["method.threads"])
+        self.threads = Threads(record.job["method.threads"])
+        ranks.make_room_for(self.threads.count)
 
     def run(self) -> Conclusion:
         """Make each batch and checkpoint that the folder lacks, in order."""
@@ -97,18 +96,8 @@ class Loop:
 
     @contextmanager
     def _thinking(self) -> Iterator[None]:
-        # Rounding depends on the number of threads, so the job sets it and not the machine.
-        threads, torch = self.record.job["method.threads"], sys.modules.get("torch")
-        before = torch and torch.get_num_threads()
-        with self.libraries.limit(limits=threads):
-            if torch:
-                torch.set_num_threads(threads)  # its MKL is out of the controller's sight
-            try:
-                with stop.interruptible():
-                    yield
-            finally:
-                if torch:
-                    torch.set_num_threads(before)
+        with self.threads.limited(), stop.interruptible():
+            yield
 
     def _is_thinking(self, problem: Problem[Any], state: Any) -> bool:
         theta = self.method.propose(problem, state)

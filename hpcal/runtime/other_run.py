@@ -10,9 +10,9 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats, Mask
 from hpcal.errors import BadInput, Damaged
+from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.job import Job
 from hpcal.priors import Prior
-from hpcal.runtime.resuming import changed_keys, describe_changes
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 from hpcal.store.offer import Offer, as_keys

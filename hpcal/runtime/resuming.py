@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hpcal.errors import BadInput
+from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.method import MethodSettings
 from hpcal.methods import Plan, RoundsPlan
 from hpcal.store.inventory import RunFolder
@@ -56,9 +57,10 @@ def _longer_plan(folder: RunFolder, record: Record, method: MethodSettings, chan
     except ValueError as error:
         raise BadInput(f"{folder.path} cannot be extended so ({changes}): {error}") from None
     if isinstance(old, RoundsPlan) and isinstance(new, RoundsPlan):
-        if new.simulations > old.simulations:
+        smallest = old.smallest_round(len(record.job["parameters"]))
+        if new.simulations >= old.simulations + smallest:
             return replace(old, simulations=new.simulations, rounds=new.rounds)
-        size, unit = f"{old.simulations} simulations", "simulation"
+        size, unit = f"{old.simulations} simulations", f"round of {smallest} or more"
     else:
         if new.iterations > old.iterations:
             return replace(old, iterations=new.iterations)
@@ -67,17 +69,3 @@ def _longer_plan(folder: RunFolder, record: Record, method: MethodSettings, chan
         f"{folder.path} holds a run of {size}, and this job adds no {unit} to it ({changes}). "
         "A run can only be extended: undo the change, or choose a new folder with --out"
     )
-
-
-def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
-    return {key for key in old | new if old.get(key) != new.get(key)}
-
-
-def describe_changes(keys: set[str], old: dict[str, Any], new: dict[str, Any]) -> str:
-    return "; ".join(_change(key, old.get(key), new.get(key)) for key in sorted(keys))
-
-
-def _change(key: str, old: object, new: object) -> str:
-    if "sha256:" in f"{old}{new}" or len(f"{old}{new}") > 60:
-        return f"{key} has changed"
-    return f"{key} was {'unset' if old is None else old} and is {'unset' if new is None else new}"

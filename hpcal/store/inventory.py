@@ -49,6 +49,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = followed(path)
         self.posterior = self.path / "posterior.nc"
+        self.estimator = self.path / "estimator.h5"
         self.batches = self.path / "batches"
         self.checkpoints = self.path / "checkpoints"
         # Nothing else says whose runs these are, so the record is kept twice.

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,12 @@ import h5netcdf
 import numpy as np
 
 from hpcal.arrays import Floats
+from hpcal.errors import Damaged
 from hpcal.store import hdf5
 from hpcal.store.files import replacing
 from hpcal.store.netcdf import add_variable, creating, set_attributes
 from hpcal.store.record import Record, library_versions
-from hpcal.store.seals import seal
+from hpcal.store.seals import glance, seal
 
 if TYPE_CHECKING:
     from hpcal.methods import Conclusion
@@ -25,6 +27,16 @@ class StoredPosterior:
     diagnostics: dict[str, Any]
     draws: dict[str, Floats]  # each (chain, draw)
     notes: dict[str, dict[str, float]]  # by parameter: any of r_hat, ess, best_fit and truth
+
+    @staticmethod
+    def of(result: "Conclusion", names: list[str], truth: Mapping[str, float]) -> "StoredPosterior":
+        notes = {
+            name: {key: float(values[i]) for key, values in result.by_parameter.items()}
+            | ({"truth": truth[name]} if name in truth else {})
+            for i, name in enumerate(names)
+        }
+        draws = dict(zip(names, np.moveaxis(result.draws, -1, 0), strict=True))
+        return StoredPosterior(result.diagnostics, draws, notes)
 
 
 def write_posterior(
@@ -50,10 +62,9 @@ def write_posterior(
 
             posterior = sampled_group("posterior")
             set_attributes(posterior, **findings)
-            for i, name in enumerate(record.job["parameters"]):
-                notes = {key: values[i] for key, values in result.by_parameter.items()}
-                notes |= {"truth": truth[name]} if name in truth else {}
-                add_variable(posterior, name, ["chain", "draw"], result.draws[..., i], **notes)
+            stored = StoredPosterior.of(result, record.job["parameters"], truth)
+            for name, draws in stored.draws.items():
+                add_variable(posterior, name, ["chain", "draw"], draws, **stored.notes[name])
             if result.log_density is not None:
                 statistics = sampled_group("sample_stats")
                 add_variable(statistics, "lp", ["chain", "draw"], result.log_density)
@@ -62,9 +73,15 @@ def write_posterior(
             add_variable(data, "output", ["output"], observed.names)
             add_variable(data, "summary", ["output"], observed.values)
             add_variable(data, "noise_sd", ["output"], np.sqrt(observed.noise.variances))
-        seal(
-            temporary, {"verdict": result.verdict, "warnings": result.warnings, "batches": batches}
-        )
+        facts = {"verdict": result.verdict, "warnings": result.warnings, "batches": batches}
+        seal(temporary, facts | {"has_estimator": result.estimator is not None})
+
+
+def is_answer(path: Path) -> bool:
+    """Written by `infer`, and so resting on no batches of its own."""
+    with suppress(Damaged, OSError):
+        return glance(path).get("batches") == 0
+    return False
 
 
 def read_posterior(path: Path) -> StoredPosterior:

@@ -16,8 +16,10 @@ def is_complete(folder: RunFolder, spread: Map) -> bool:
     """Whether the posterior, and all the runs that it rests on, are as they were written."""
     if not all(map(is_intact, [folder.posterior, *folder.records])):
         return False
-    batches = map(folder.batch_file, range(glance(folder.posterior)["batches"]))
-    return all(is_intact(path, spread) for path in batches)
+    facts = glance(folder.posterior)
+    batches = map(folder.batch_file, range(facts["batches"]))
+    paths = [*batches, *[folder.estimator] * facts["has_estimator"]]
+    return all(is_intact(path, spread) for path in paths)
 
 
 def set_aside(path: Path) -> None:
@@ -28,7 +30,8 @@ def set_aside(path: Path) -> None:
 def mend(folder: RunFolder, spread: Map) -> list[Path]:
     """Remove what a kill left half done. Returns the files that were damaged, and are now gone."""
     remove_unfinished(folder.path)
-    results = [*map(folder.batch_file, folder.gathered()), *filter(Path.exists, [folder.posterior])]
+    results = [*map(folder.batch_file, folder.gathered())]
+    results += filter(Path.exists, [folder.estimator, folder.posterior])
     damaged = []
     for path in [*results, *map(folder.checkpoint_file, folder.checkpointed())]:
         stop.check()
@@ -49,6 +52,7 @@ def reopen(folder: RunFolder, runs: int) -> int:
         with suppress(Damaged):
             first = max(first, glance(folder.posterior)["batches"])
         folder.posterior.replace(folder.path / f"posterior-{runs}.nc")
+    folder.estimator.unlink(missing_ok=True)
     folder.checkpoint_file(first).unlink(missing_ok=True)
     return first
 

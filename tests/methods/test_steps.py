@@ -133,7 +133,9 @@ def test_restarts_within_fits_and_chains_give_the_same_bits(tmp_path, name, case
         last = states[-1].patches[0].training
         assert last.is_stiff if case is JUMPY else last.scatter_refits
         assert any(state.patches[0].training.losses for state in states)
-        assert any(state.chains and len(state.chains.segments) > 1 for state in states)
+        assert any(
+            state.sampler.chains and len(state.sampler.chains.segments) > 1 for state in states
+        )
 
 
 @pytest.mark.usefixtures("short_steps")
@@ -149,14 +151,16 @@ def test_the_size_of_the_steps_does_not_change_the_result(monkeypatch):
     monkeypatch.setattr(process, "TUNING_WORK_PER_STEP", 1)
     monkeypatch.setattr(surrogate, "WORK_PER_STEP", 1)
     np.testing.assert_equal(vars(short.run()), vars(expected))
-    assert any(state.tempering and state.tempering.sweeps_left for state in short.states)
+    assert any(
+        state.sampler.tempering and state.sampler.tempering.sweeps_left for state in short.states
+    )
 
 
 @pytest.mark.usefixtures("short_steps")
 def test_many_draws_take_many_steps_and_few_segments():
     loop = Loop(LINEAR, {"draws": 32_000})
     assert_cubic(loop.run().draws)
-    steps = [state.chains for state in loop.states if state.chains]
+    steps = [state.sampler.chains for state in loop.states if state.sampler.chains]
     assert np.diff([each.sweeps for each in steps]).max() <= 20
     assert len(steps) > 32_000 / chains.MOST_CHAINS / 20
     assert max(len(each.segments) for each in steps) <= np.log2(len(steps)) + 1
@@ -167,7 +171,9 @@ def test_a_run_goes_on_from_the_state_that_proposed_its_last_batch():
     loop = Loop(LINEAR, {})
     loop.run()
     proposer = [state for state in loop.states if state.ensemble is not None][-1]
-    assert not any(key.startswith(("chains.", "patches.0.branches.0")) for key in flatten(proposer))
+    assert not any(
+        key.startswith(("sampler.chains.", "patches.0.branches.0")) for key in flatten(proposer)
+    )
     longer = replace(loop, settings={"iterations": 6, "draws": 2000})
     assert_cubic(longer.run(proposer).draws)
     assert len(longer.batches) == 6

@@ -1,6 +1,7 @@
 """sbi's estimators, as hpcal shapes them. Their inputs come standardised."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,7 +13,6 @@ from zuko.transforms import ComposedTransform, MonotonicAffineTransform, Monoton
 from hpcal.methods.neural.fused import LOG_ROOT_TWO_PI
 from hpcal.methods.neural.kernels import BINS
 
-import os; HL=int(os.environ.get("HL",1))
 WINDOW = 16  # values
 COARSENING = 4  # from one time scale to the next
 WINDOW_UNITS = 32
@@ -34,10 +34,7 @@ class Shape:
 
 
 def _perceptron(*sizes: int) -> nn.Sequential:
-    layers = (
-        (nn.Linear(before, after), nn.SiLU())
-        for before, after in zip(sizes, sizes[1:], strict=False)
-    )
+    layers = ((nn.Linear(before, after), nn.SiLU()) for before, after in pairwise(sizes))
     return nn.Sequential(*[module for pair in layers for module in pair][:-1])
 
 
@@ -102,7 +99,7 @@ class Estimator(nn.Module):
         if shape.kind == "nsf":
             knots = [(BINS,), (BINS,), (BINS - 1,)]
             extras |= {"univariate": _scaled_spline, "shapes": [(), (), *knots]}
-        return build_zuko_maf(*examples, "none", "none", [shape.width]*HL, shape.transforms, **extras)
+        return build_zuko_maf(*examples, "none", "none", [shape.width], shape.transforms, **extras)
 
     def embedded(self, context: Tensor) -> Tensor:
         return self.trunk(self.summary(context))

@@ -19,7 +19,8 @@ HELD_OUT_EVERY = 10
 ATOMS = 8
 BATCH = 256  # examples; half of it for atoms, a series, or fewer runs than:
 FEW_RUNS = 2000
-FRAME_VALUES = 10_000_000  # of the runs that set a frame
+VALUES_AT_ONCE = 1_000_000
+FRAME_VALUES = 5_000_000  # of the runs that set a frame
 SERIES_FOR_GPU = 1000  # values
 
 
@@ -49,8 +50,21 @@ class Table:
     """The usable runs that a round learns from."""
 
     z: Floats
-    outputs: Floats
+    summaries: Floats  # of all the runs, since a copy of the usable ones would double the memory
+    places: Integers  # of the usable ones
     is_drawn: Mask  # from the prior, whole or cut to regions: only such runs enter the plain loss
+
+    def outputs(self, rows: Integers) -> Floats:
+        return self.summaries[self.places[rows]]
+
+    def values(self, frame: Frame) -> Floats:
+        """A long series is kept in float32."""
+        kind = np.float32 if frame.reduction else np.float64
+        rows = np.arange(len(self.z))
+        values = np.empty((len(rows), frame.scaling(self.outputs(rows[:1])).shape[1]), kind)
+        for some in np.array_split(rows, 1 + len(rows) * self.summaries.shape[1] // VALUES_AT_ONCE):
+            values[some] = frame.scaling(self.outputs(some))
+        return values
 
     def is_contrastive(self, plan: RoundsPlan) -> bool:
         return plan.name == "nre" or (plan.name != "nle" and not self.is_drawn.all())
@@ -58,9 +72,9 @@ class Table:
 
 def frame_for(problem: Problem[RoundsPlan], table: Table) -> Frame:
     plan, rows = problem.plan, np.flatnonzero(~held_out(len(table.z)))
-    rows = rows[:: 1 + len(rows) // max(FRAME_VALUES // table.outputs.shape[1], FEW_RUNS)]
+    rows = rows[:: 1 + len(rows) // max(FRAME_VALUES // table.summaries.shape[1], FEW_RUNS)]
     points, noise = as_inputs(problem, table.z[rows]), problem.observed.noise
-    frame = Frame.of(points, table.outputs[rows], noise, plan.learns_summary, plan.name == "nle")
+    frame = Frame.of(points, table.outputs(rows), noise, plan.learns_summary, plan.name == "nle")
     if not table.is_contrastive(plan):
         return frame
     return replace(frame, regression=frame.regression.under_standard_normal(frame.spread))
@@ -68,7 +82,7 @@ def frame_for(problem: Problem[RoundsPlan], table: Table) -> Frame:
 
 def examples_for(problem: Problem[RoundsPlan], table: Table, frame: Frame, seed: int) -> Examples:
     plan, is_contrastive = problem.plan, table.is_contrastive(problem.plan)
-    points, values = as_inputs(problem, table.z), frame.scaling(table.outputs)
+    points, values = as_inputs(problem, table.z), table.values(frame)
     noise, is_drawn = frame.scaling.noise(problem.observed.noise), table.is_drawn
     of_points = frame.likelihood_pairs if plan.name == "nle" else frame.posterior_pairs
 

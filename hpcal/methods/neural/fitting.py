@@ -1,10 +1,10 @@
 """One round's learning, a lesson at a time: where the model fails, and then the network."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import entr
 
 from hpcal.arrays import Floats, Mask
 from hpcal.errors import HpcalError
@@ -24,12 +24,11 @@ from hpcal.methods.neural.posterior import Learned, Soundness
 from hpcal.methods.neural.region import Region, within
 from hpcal.methods.neural.training import Examples, Training, start_training, train
 from hpcal.methods.state import DERIVED
-import os
 
 MOST_ZOOM = 4.0  # a ratio of sds
 FEWEST_FAILURES = 5
 EVIDENCE = 2.0  # nats over all held-out runs, that failures depend on the parameters
-EARLY_HASTE = float(os.environ.get("HASTE",3))
+EARLY_HASTE = float(os.environ.get("HASTE", 3))
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,7 @@ class Data:
         kept[kept] = _near(regions, z[kept])
         if kept.sum() < max(2 * HELD_OUT_EVERY, len(problem.prior) + HELD_OUT_EVERY):
             raise HpcalError(f"only {kept.sum()} runs are fit to train on: allow more simulations")
-        outputs = runs.summary if kept.all() else runs.summary[kept]
-        return Data(Table(z[kept], outputs, drawn[kept]), z, runs.sound)
+        return Data(Table(z[kept], runs.summary, np.flatnonzero(kept), drawn[kept]), z, runs.sound)
 
 
 def _near(regions: tuple[Region, ...], z: Floats) -> Mask:

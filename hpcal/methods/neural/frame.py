@@ -16,10 +16,9 @@ from hpcal.methods.neural.scaling import Scaling, squashed
 
 FEWEST_FEATURES = 64  # that more outputs are reduced to, or twice the parameters
 FEWEST_MODELLED = 40  # the same, for a likelihood
-REGRESSED_RUNS = 20_000
 
 
-def exact(size: int) -> Covariance:
+def _no_noise(size: int) -> Covariance:
     return Covariance(np.zeros(size))
 
 
@@ -44,9 +43,11 @@ class Frame:
             reduction = Scaling.of(values, noise, most)
             values, noise = reduction(values), reduction.noise(noise)
         if is_likelihood:
-            regression = Regression.of(spread.whiten(points), squashed(values), exact(size), noise)
+            regression = Regression.of(
+                spread.whiten(points), squashed(values), _no_noise(size), noise
+            )
         else:
-            regression = Regression.of(squashed(values), points, noise, exact(size))
+            regression = Regression.of(squashed(values), points, noise, _no_noise(size))
         return Frame(scaling, reduction, spread, regression)
 
     def features(self, values: Floats) -> Floats:

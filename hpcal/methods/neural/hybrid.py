@@ -37,17 +37,31 @@ def start_search(problem: Problem[RoundsPlan], rng: np.random.Generator) -> Sear
 def searched(
     problem: Problem[RoundsPlan], search: Search, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Search:
-    """After a batch. It ends at a step that gains little, or that may leave another mode behind."""
+    """After a batch. It ends where a step gains little, or another mode may have been left behind.
+
+    Only an ensemble that has been run marks out a region.
+    """
     before = search.stage
     assert before
-    steps_left = problem.plan.iterations - before.iteration
+    region = None
+    if before.iteration:
+        region = Region.around(Mixture.of_groups([before.ensemble]), before.ensemble, WIDENING)
+        if _has_rival(problem, region, batches):
+            return replace(search, stage=None)
+    if before.converged or not (steps_left := problem.plan.iterations - len(batches)):
+        return Search(None, region)
     stage = eki.step(_for_eki(problem), before, batches[-1], steps_left, rng)
-    region = Region.around(Mixture.of_groups([stage.ensemble]), stage.ensemble, WIDENING)
-    if _has_rival(problem, region, batches):
-        return replace(search, stage=None)
     has_moved = kalman.distance(before.gaussian, stage.gaussian) > LEAST_HEADWAY
-    goes_on = has_moved and not stage.converged and steps_left > 1
-    return Search(stage if goes_on else None, region if has_moved else search.region)
+    return Search(stage if has_moved else None, region)
+
+
+def search_remark(search: Search) -> str:
+    if not search.region:
+        return "eki could rule nothing out, so the rounds began from the whole prior."
+    return (
+        "The rounds looked only around the ensemble of eki. A narrow mode far from it would be "
+        'missed: start = "prior" looks everywhere.'
+    )
 
 
 def _has_rival(problem: Problem[RoundsPlan], region: Region, batches: Sequence[Runs]) -> bool:

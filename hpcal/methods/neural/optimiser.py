@@ -53,7 +53,7 @@ class Optimiser:
         gradient = network.gradient
         if not np.isfinite(length := np.linalg.norm(gradient)):
             return
-        gradient *= LONGEST_GRADIENT / max(length, LONGEST_GRADIENT)
+        gradient *= LONGEST_GRADIENT / max(float(length), LONGEST_GRADIENT)
         layers = list(zip(network.matrices(gradient), self.rows, self.columns, strict=True))
         if number % 2:
             for layer, rows, columns in layers:

@@ -15,7 +15,7 @@ from hpcal.methods.neural.region import Region, log_prior, within
 from hpcal.methods.neural.training import Weights
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.moves import LogDensity
-from hpcal.methods.sampling.sampler import Target
+from hpcal.methods.sampling.sampler import Sampler, Target
 
 FARTHEST = 30.0  # in z; the prior's tails end at about 38
 FAILING = 0.25  # of the usual chance of a sound run
@@ -104,9 +104,10 @@ class Posterior:
         white = self.network.draw(count, context, rng)
         return frame.regression.colour(white, frame.features(values))
 
-    def direct_draws(self, count: int, rng: np.random.Generator) -> Floats | None:
+    def _direct_draws(self, count: int, rng: np.random.Generator) -> Floats | None:
         """Independent ones. None if there is no flow, or most of its draws are ruled out."""
-        kept, share = [np.empty((0, len(self.problem.prior)))], 1.0
+        kept: list[Floats] = []
+        share = 1.0
         while self.is_flow and share >= LEAST_KEPT:
             if (missing := count - sum(map(len, kept))) <= 0:
                 return np.concatenate(kept)[:count]
@@ -115,8 +116,15 @@ class Posterior:
             share = len(kept[-1]) / len(z)
         return None
 
-    def target(self, draws: int) -> Target:
-        return _target(self.log_density, self.regions, len(self.problem.prior), draws)
+    def drawn(
+        self, count: int, sampler: Sampler, rng: np.random.Generator
+    ) -> tuple[Floats | None, Sampler]:
+        """The draws; or None, and the sampler a step further."""
+        if not sampler.has_begun and (draws := self._direct_draws(count, rng)) is not None:
+            return draws, sampler
+        target = _target(self.log_density, self.regions, len(self.problem.prior), count)
+        sampler = sampler.advanced(target, rng)
+        return sampler.points if sampler.is_finished else None, sampler
 
 
 def _is_inside(regions: tuple[Region, ...], z: Floats) -> Mask:

@@ -1,7 +1,8 @@
 """The neural methods' loop: simulate a round, learn, draw from the posterior, and narrow the prior.
 
 Each round after the first is drawn from the prior, cut to a region around the last posterior
-(Deistler et al. 2022). With the atomic loss it is drawn from that posterior (Greenberg et al. 2019).
+(Deistler et al. 2022). With the atomic loss it is drawn from that posterior
+(Greenberg et al. 2019).
 """
 
 from collections.abc import Sequence
@@ -11,12 +12,14 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.methods import Conclusion, Problem, RoundsPlan, Runs
+from hpcal.methods.neural.amortised import Amortised
 from hpcal.methods.neural.examples import device_for
 from hpcal.methods.neural.fitting import Data, Fitting, fitted, start_fitting
-from hpcal.methods.neural.hybrid import Search, searched, start_search
+from hpcal.methods.neural.hybrid import Search, search_remark, searched, start_search
 from hpcal.methods.neural.posterior import Posterior, cut_prior
 from hpcal.methods.neural.region import Region
-from hpcal.methods.neural.verdict import judged
+from hpcal.methods.neural.verdict import Checks, judged
+from hpcal.methods.novelty import Novelty
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.sampler import Sampler
 from hpcal.methods.state import DERIVED
@@ -37,7 +40,7 @@ class State:
     regions: tuple[Region, ...] = ()
     search: Search | None = None
     fitting: Fitting | None = None
-    sampler: Sampler = Sampler()
+    sampler: Sampler = field(default_factory=Sampler)
     draws: Floats | None = None  # of the posterior, in z
     is_over: bool = False
     data: Data | None = field(default=None, metadata=DERIVED)
@@ -69,9 +72,7 @@ def update(
         if state.search and state.search.stage:
             return _searching(problem, state, searched(problem, state.search, batches, rng))
     runs = sum(map(len, batches))
-    # One round from the whole prior serves any observations, and is extended in the same way.
-    is_amortised = problem.plan.name == "npe" and not state.search
-    if is_amortised and runs < problem.plan.simulations:
+    if problem.plan.is_amortised and runs < problem.plan.simulations:
         return _from_whole_prior(problem, state, runs, rng)
     if not state.rounds or state.draws is not None:
         return _from_cut_prior(problem, state, runs, rng)
@@ -88,11 +89,23 @@ def conclude(
     problem: Problem[RoundsPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
     state = _with_derived(problem, state, batches)
-    assert state.posterior
-    assert state.data
-    assert state.fitting
-    assert state.draws is not None
-    return judged(state.posterior, state.data, state.fitting, state.draws, state.sampler, state.search, rng)
+    posterior, data, draws = state.posterior, state.data, state.draws
+    training = state.fitting.training if state.fitting else None
+    assert posterior
+    assert data
+    assert training
+    assert draws is not None
+    checks = Checks.of(posterior, data.table, training, rng)
+    novelty = Novelty.of(problem.observed.noise, checks.outputs, rng)
+    conclusion = judged(posterior, checks, novelty, draws, state.sampler, rng)
+    if state.search:
+        return replace(conclusion, warnings=[*conclusion.warnings, search_remark(state.search)])
+    if not problem.plan.is_amortised:
+        return conclusion
+    return replace(
+        conclusion,
+        estimator=Amortised(posterior.learned, checks, np.asarray(problem.observed.floor)),
+    )
 
 
 def _with_derived(problem: Problem[RoundsPlan], state: State, batches: Sequence[Runs]) -> State:
@@ -113,7 +126,9 @@ def _searching(problem: Problem[RoundsPlan], state: State, search: Search) -> St
 
 def _round_size(problem: Problem[RoundsPlan], state: State, runs: int) -> int:
     left = problem.plan.simulations - runs
-    rounds = min(problem.plan.rounds - state.rounds, left // RoundsPlan.smallest_round(len(problem.prior)))
+    rounds = min(
+        problem.plan.rounds - state.rounds, left // RoundsPlan.smallest_round(len(problem.prior))
+    )
     return left // max(rounds, 1)
 
 
@@ -139,7 +154,8 @@ def _from_cut_prior(
 ) -> State:
     if not state.regions:
         return _from_whole_prior(problem, state, runs, rng)
-    size, soundness = _round_size(problem, state, runs), state.fitting and state.fitting.soundness
+    size = _round_size(problem, state, runs)
+    soundness = state.fitting.soundness if state.fitting else None
     target = cut_prior(state.regions, soundness, len(problem.prior), max(size, FEWEST_CHAIN_DRAWS))
     if not (sampler := state.sampler.advanced(target, rng)).is_finished:
         return replace(state, sampler=sampler)
@@ -155,12 +171,10 @@ def _drawn(
     assert posterior
     is_atomic = plan.proposal == "atomic"
     count = max(REGION_DRAWS, size * is_atomic) if size else plan.draws
-    draws = None if state.sampler.has_begun else posterior.direct_draws(count, rng)
+    draws, sampler = posterior.drawn(count, state.sampler, rng)
+    state = replace(state, sampler=sampler)
     if draws is None:
-        state = replace(state, sampler=state.sampler.advanced(posterior.target(count), rng))
-        if not state.sampler.is_finished:
-            return state
-        draws = state.sampler.points
+        return state
     if not size:
         return replace(state, draws=draws, is_over=True)
     draws = rng.permutation(draws)

@@ -6,9 +6,10 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.covariance import Covariance
-from hpcal.errors import HpcalError
+from hpcal.methods.likelihood import varying_outputs
 
 PLAIN_RANGE = 5.0  # sds; beyond it a value is squashed
+MIDDLE_90_PERCENT = 3.29  # sds of a normal distribution
 RUNS_FOR_SCALES = 2000
 FAINT = 0.03  # of the noise's sd: a component that varies less says nothing
 
@@ -32,11 +33,8 @@ class Scaling:
     def of(outputs: Floats, noise: Covariance, most: int) -> "Scaling":
         some = outputs[:: -(-len(outputs) // RUNS_FOR_SCALES)]
         low, centre, high = np.quantile(some, [0.05, 0.5, 0.95], axis=0)
-        spread = np.where(high > low, (high - low) / 3.29, np.ptp(outputs, axis=0))
-        if not (varies := spread > 0).any():
-            raise HpcalError(
-                f"the model ignores its parameters: {len(outputs)} runs all gave the same output"
-            )
+        spread = np.where(high > low, (high - low) / MIDDLE_90_PERCENT, np.ptp(outputs, axis=0))
+        varies = varying_outputs(outputs)
         factors = varies / np.where(varies, np.sqrt(spread**2 + noise.variances), 1)
         if varies.sum() <= most:
             return Scaling(centre, factors)
@@ -72,5 +70,3 @@ def _leading_components(rows: Floats, count: int) -> tuple[Floats, Floats]:
     basis = np.linalg.qr(span).Q
     _, sizes, directions = np.linalg.svd(rows @ basis, full_matrices=False)
     return sizes[:count] / np.sqrt(len(rows)), directions[:count] @ basis.T
-
-

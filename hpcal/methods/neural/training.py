@@ -5,6 +5,7 @@ network grows after a stage that leaves it no better on its own runs than on the
 ends when a stage gains too little to pay for the next.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,18 +18,20 @@ from hpcal.methods.neural.estimators import Shape
 from hpcal.methods.neural.network import Network
 from hpcal.methods.neural.optimiser import Optimiser
 from hpcal.methods.state import DERIVED
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+
+E = lambda k, d: float(os.environ.get(k, d))
 
 SIZES = (32, 2), (48, 3), (64, 3), (96, 4), (128, 5)  # units in a layer, and transforms
-RATE = E("RATE",0.3)  # over the units in a layer
+RATE = E("RATE", 0.3)  # over the units in a layer
 FIRST_STAGE = 100  # steps
 LESSON = 100  # steps between two looks at the held-out runs
 WARM_UP = 20  # steps
 FEWEST_STAGES = 3
-WORTH_A_STEP = E("WORTH",2e-5)  # nats, for the smallest network; less where there are more runs than:
+WORTH_A_STEP = E(
+    "WORTH", 2e-5
+)  # nats, for the smallest network; less where there are more runs than:
 USUAL_RUNS = 10_000
-OVERFITTED = E("OVER",0.3)  # nats
+OVERFITTED = E("OVER", 0.3)  # nats
 JUDGED_EXAMPLES = 1000, 4000  # at least, by drawing the noise again; and at most
 WORST_LOSS = 25.0  # nats above the median
 SIGNIFICANT = 2.0  # standard errors
@@ -112,7 +115,9 @@ def _losses(network: Network, pairs: Pairs) -> Floats:
 
 
 def _gap(network: Network, examples: Examples) -> float:
-    return float(_losses(network, examples.held_out).mean() - _losses(network, examples.seen).mean())
+    return float(
+        _losses(network, examples.held_out).mean() - _losses(network, examples.seen).mean()
+    )
 
 
 def start_training(examples: Examples, rng: np.random.Generator) -> Training:
@@ -134,20 +139,28 @@ def train(
     for step, rows in enumerate(order, training.step + 1):
         pairs = examples.pairs(rng.permutation(rows), rng)
         scores, backward = network.differentiable(pairs.targets, pairs.context)
-        backward(pairs.losses(scores)[1] / len(rows))
+        backward(pairs.losses(scores)[1].astype(np.float32) / len(rows))
         share = min(step / WARM_UP, 1, 2 * (1 - (step - 1) / length))
         optimiser.step(network, step, share * RATE / network.shape.width)
 
     latest = Weights(network.shape, network.weights.copy())
-    counts = {"step": training.step + LESSON, "steps": training.steps + LESSON}
-    training = replace(training, latest=latest, optimiser=optimiser, network=network, **counts)
+    training = replace(training, latest=latest, optimiser=optimiser, network=network)
+    training = replace(training, step=training.step + LESSON, steps=training.steps + LESSON)
     if (loss := float(_losses(network, examples.held_out).mean())) < training.loss:
         training = replace(training, best=latest, loss=loss)
     if training.step < length:
         return training
     cost = 2 * length * (network.shape.width / SIZES[0][0]) ** 2
     worth = haste * WORTH_A_STEP * min(1, USUAL_RUNS / len(seen)) * cost
-    if os.environ.get("V"): print("   stage",training.stage,network.shape.width,round(loss,3),round(training.loss,3),round(_gap(network, examples) - training.first_gap,2))
+    if os.environ.get("V"):
+        print(
+            "   stage",
+            training.stage,
+            network.shape.width,
+            round(loss, 3),
+            round(training.loss, 3),
+            round(_gap(network, examples) - training.first_gap, 2),
+        )
     if training.stage + 1 >= FEWEST_STAGES and training.loss_before - training.loss < worth:
         return _finished(training, examples)
     return _next_stage(training, network, examples, rng)

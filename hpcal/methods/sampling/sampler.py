@@ -1,5 +1,6 @@
 """From a density to its draws, a step at a time: tempering finds it, and then chains draw."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,6 @@ from hpcal.methods.sampling.chains import Chains, advance_chains, start_chains
 from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.moves import LogDensity, Walkers
 from hpcal.methods.sampling.tempering import Tempering, start_tempering, temper
-from collections.abc import Callable
 
 PARTICLES = 1000
 

@@ -12,6 +12,7 @@ from hpcal.compiled.simd import (
     largest,
     maximum,
     minimum,
+    part,
     put,
     row,
     square_root,
@@ -21,7 +22,6 @@ from hpcal.compiled.simd import (
 )
 from hpcal.models.cz import gill, grid
 from hpcal.models.cz.grid import EQUATORIAL_NORTH, EQUATORIAL_SOUTH, FIELD, NORTH, SOUTH
-from hpcal.compiled.simd import part
 
 RESET_BELOW = 0.1  # °C of Niño-3
 FEEDBACK_ROUNDS = 2

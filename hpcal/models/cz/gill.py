@@ -16,10 +16,20 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcal.compiled.simd import Field, Record, Row, butterfly, half_row, put, put_at, reverse, row
+from hpcal.compiled.simd import (
+    Field,
+    Record,
+    Row,
+    butterfly,
+    half_row,
+    part,
+    put,
+    put_at,
+    reverse,
+    row,
+)
 from hpcal.models.cz.grid import COLUMNS, NORTH, ROWS, SOUTH, WIDTH
 from hpcal.models.cz.products import multiply_pairs
-from hpcal.compiled.simd import part
 
 DY = 0.2
 PERIOD = 64  # columns

@@ -8,6 +8,7 @@ from hpcal.compiled.simd import (
     column,
     east_of,
     interleave,
+    part,
     put,
     put_at,
     row,
@@ -26,7 +27,6 @@ from hpcal.models.cz.ocean_modes import (
     SAMPLES,
 )
 from hpcal.models.cz.products import add_product, multiply, multiply_pairs, multiply_transposed
-from hpcal.compiled.simd import part
 
 STATE = {
     "thermocline": FIELD,  # h, m

@@ -15,6 +15,7 @@ from hpcal.compiled.simd import (
     maximum,
     minimum,
     nearest_integer,
+    part,
     power_of_two,
     put,
     row,
@@ -24,7 +25,6 @@ from hpcal.compiled.simd import (
 )
 from hpcal.models.cz import grid
 from hpcal.models.cz.grid import FIELD, NORTH, SOUTH, WIDTH
-from hpcal.compiled.simd import part
 
 DX = 1.125  # twice the spacing of columns, in tens of degrees
 DY = 0.4  # the same for rows

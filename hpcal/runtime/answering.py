@@ -1,0 +1,155 @@
+"""`infer`: from a finished npe run and new observations to their posterior."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.errors import BadInput, Damaged, HpcalError
+from hpcal.job.asking import job_with, stored_tables
+from hpcal.job.job import Job, JobSource, validated
+from hpcal.job.method import FEWEST_DRAWS, MOST_DRAWS
+from hpcal.methods import Observed, Problem, RoundsPlan
+from hpcal.methods.state import restore
+from hpcal.observations.target import define_target, observe
+from hpcal.results import Summary, status, tabulated
+from hpcal.runtime.threads import Threads
+from hpcal.seeds import Stage, generator
+from hpcal.store import hdf5
+from hpcal.store.files import followed, writing_in
+from hpcal.store.inventory import RunFolder
+from hpcal.store.posterior import StoredPosterior, is_answer, write_posterior
+from hpcal.store.record import read_record
+
+# The values, or an [observations] table.
+Observations: TypeAlias = Sequence[float] | Floats | Mapping[str, Any]
+
+MOST_NOISE = 1.15  # against the sd that the network was trained with
+
+
+class TrainedRun:
+    """A finished npe run, loaded once, to answer any number of observations.
+
+    `job` is needed only where the run's summary is Python code, or its errors are a matrix.
+    """
+
+    def __init__(self, run: str | os.PathLike[str], job: JobSource | None = None) -> None:
+        self._status, self._job, folder = status(run), job, RunFolder(run)
+        if not (record := read_record(folder)):
+            raise HpcalError(f"{folder.path} has no readable run.h5")
+        self._record, plan = record, record.plan
+        if not (isinstance(plan, RoundsPlan) and plan.is_amortised):
+            raise BadInput(
+                f"{folder.path} serves only its own observations: new ones need a run of npe from "
+                "the prior. With method.reuse, that takes this run's draws of the prior"
+            )
+        if self._status.state != "finished":
+            raise HpcalError(f"{folder.path} has not finished: its state is {self._status.state}")
+        try:
+            stored = hdf5.load(folder.estimator)
+        except Damaged as error:
+            raise Damaged(f"{error}: calibrate again, and it is made anew") from None
+
+        from hpcal.methods.neural.amortised import Amortised, Answerer  # which imports torch
+
+        tables = stored_tables(record.job) | {"observations": None, "summary": None}
+        problem = Problem(validated(tables, Path(), "the run").prior, record.observed, plan)
+        self._threads = Threads(record.job["method.threads"])
+        with self._threads.limited():
+            self._answerer = Answerer(problem, restore(Amortised, stored), self._generator(0))
+
+    def _generator(self, number: int) -> np.random.Generator:
+        return generator(self._record.job["seed"], Stage.ANSWER, number)
+
+    def infer(
+        self,
+        observations: Observations | None = None,
+        *,
+        draws: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+    ) -> Summary:
+        """The posterior, also written to `out`. By default the observations are the job's."""
+        draws = self._record.plan.draws if draws is None else draws
+        if not FEWEST_DRAWS <= draws <= MOST_DRAWS:
+            raise BadInput(f"draws must be from {FEWEST_DRAWS} to {MOST_DRAWS}, and is {draws}")
+        path = None if out is None else followed(out)
+        if path and path.exists() and not is_answer(path):
+            raise BadInput(f"{path} exists, and infer did not write it; choose another name")
+        if not (observations is None or isinstance(observations, Mapping)):
+            observations = {"values": observations}
+        job = job_with(self._record.job, self._job, observations)
+        observed = self._observed(job)
+        with self._threads.limited():
+            result = self._answerer.answer(observed.values, draws, self._generator(1))
+        if doubts := self._noise_doubts(observed):
+            verdict = "misfit" if result.verdict == "misfit" else "unreliable"
+            result = replace(result, verdict=verdict, warnings=doubts + result.warnings)
+        if path:
+            data = {k: v for k, v in job.identity().items() if k.startswith("observations.")}
+            rest = {k: v for k, v in self._record.job.items() if not k.startswith("observations.")}
+            record = replace(self._record, job=rest | data, observed=observed)
+            with writing_in(path.parent):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_posterior(path, record, result, {}, batches=0)
+        progress = replace(self._status, verdict=result.verdict, warnings=result.warnings)
+        return tabulated(progress, StoredPosterior.of(result, list(job.parameters), {}))
+
+    def _observed(self, job: Job) -> Observed:
+        own, settings, identity = self._record.observed, job.observations, self._record.job
+        assert settings
+        if settings.statistics:
+            return _in_order(own, list(settings.statistics), [*settings.statistics.values()])
+        target = define_target(job.model, settings, job.summary)
+        assert target.series is not None
+        start, end = identity.get("observations.start"), identity.get("observations.end")
+        length = len(own.series) or (None if start is None or end is None else end - start + 1)
+        if length not in (None, len(target.series)):
+            raise BadInput(
+                f"the run was trained on {length} values, and these are {len(target.series)}"
+            )
+        new = observe(target, identity["seed"], None)
+        if {*own.names} < {*new.names}:  # the run was given a few of the ENSO statistics
+            return _in_order(own, own.names, new.values[[*map(new.names.index, own.names)]])
+        if len(new.values) != len(own.values):
+            raise BadInput(
+                f"the run was trained on {len(own.values)} statistics, and these give "
+                f"{len(new.values)}"
+            )
+        return new
+
+    def _noise_doubts(self, observed: Observed) -> list[str]:
+        """A nonlinear summary passes on more of the noise for some series than for others."""
+        own = self._record.observed
+        is_noisier = observed.noise.variances > MOST_NOISE**2 * own.noise.variances
+        if not (names := ", ".join(np.array(own.names)[is_noisier][:10])):
+            return []
+        return [
+            f"These observations are noisier after the summary than the run's own, in {names}. "
+            "The intervals are too narrow: calibrate to them, with method.reuse."
+        ]
+
+
+def _in_order(own: Observed, names: list[str], values: Sequence[float] | Floats) -> Observed:
+    if unmatched := sorted({*names} ^ {*own.names}):
+        raise BadInput(
+            f"observations.statistics must have the names of the run's, such as {own.names[0]!r}, "
+            f"and differs in {', '.join(unmatched[:10])}"
+        )
+    by_name = dict(zip(names, values, strict=True))
+    return replace(own, values=np.array([by_name[name] for name in own.names]), series=np.empty(0))
+
+
+def infer(
+    run: str | os.PathLike[str],
+    observations: Observations | None = None,
+    *,
+    job: JobSource | None = None,
+    draws: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> Summary:
+    """The posterior for new observations, from a finished npe run. Nothing is run or trained."""
+    return TrainedRun(run, job).infer(observations, draws=draws, out=out)
