@@ -5,13 +5,16 @@ PARALLEL := .venv-parallel
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: run test test-install test-slurm test-parallel lint scripts
+.PHONY: run test test-slow test-install test-slurm test-parallel lint scripts
 
 run: $(VENV)/installed
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -m slow -n auto --maxprocesses 4
 
 test-install: $(VENV)/installed
 	$(BIN)/pytest -m install

@@ -54,6 +54,13 @@ def costs_text(trials: list[Trial]) -> str:
     return f"{runs:.0f} runs, {np.median([trial.seconds for trial in trials]):.1f} s, {verdicts}"
 
 
+def sine_weights(trials: list[Trial]) -> Floats:
+    """(trials, 3): the share of the draws in each mode."""
+    modes = np.array([[0.75, 1.2, 0], [-0.75, 1.2, np.pi], [0.75, 1.2, 2 * np.pi]])
+    reach = 8 * np.array([0.043, 0.02, 0.1])  # a mode's sds, with room for the noise's shift
+    return np.array([(np.abs(t.draws[:, None] - modes) < reach).all(2).mean(0) for t in trials])
+
+
 def shipped_trial(name: str, method: dict[str, Any], seed: int) -> Trial:
     return calibrated(shipped(name, seed, **method))
 
@@ -101,11 +108,7 @@ def polynomial(first_seed: int) -> None:
 def sine(first_seed: int) -> None:
     for method in {}, {"simulations": 500}, {"classic": True}:
         trials = list(for_seeds(partial(shipped_trial, "sine", method), first_seed, SEEDS))
-        modes = np.array([[0.75, 1.2, 0], [-0.75, 1.2, np.pi], [0.75, 1.2, 2 * np.pi]])
-        reach = 8 * np.array([0.043, 0.02, 0.1])  # a mode's sds, with room for the noise's shift
-        weights = np.array(
-            [(np.abs(trial.draws[:, None] - modes) < reach).all(2).mean(0) for trial in trials]
-        )
+        weights = sine_weights(trials)
         click.echo(
             f"{method}: all three weights within 0.33 ± 0.08 in "
             f"{np.sum((np.abs(weights - 1 / 3) <= 0.08).all(axis=1))} of {SEEDS} seeds; they run "

@@ -19,8 +19,10 @@ import psutil
 from processes import under_mpi
 
 import hpcal
+from hpcal.job.method import KALMAN, NEURAL
 from hpcal.store.seals import verify
 
+ENSEMBLE = 60
 MODEL = """
 import time
 from pathlib import Path
@@ -39,7 +41,7 @@ model.python = "model.py:run"
 parameters.x = {{ prior = "normal", mean = 0, sd = 1 }}
 parameters.y = {{ prior = "uniform", lower = -1, upper = 1 }}
 observations = {{ values = [0.5, 0.1, 0.5, 0.5, 0.5], noise_sd = 0.01 }}
-method = {{ name = "{method}", ensemble = 60, iterations = {iterations} }}
+method = {{ name = "{method}", {sizes} }}
 """
 
 
@@ -105,7 +107,7 @@ def stage(run: Path, log: str) -> str:
 @click.command()
 @click.option("--kills", default=200)
 @click.option("--seed", default=1)
-@click.option("--method", "methods", multiple=True, default=["ces", "eki", "eks", "uki"])
+@click.option("--method", "methods", multiple=True, default=[*KALMAN, *NEURAL, "abc"])
 @click.option("--iterations", default=10)
 def main(kills: int, seed: int, methods: list[str], iterations: int) -> None:
     rng, ranks = np.random.default_rng(seed), 0
@@ -113,7 +115,10 @@ def main(kills: int, seed: int, methods: list[str], iterations: int) -> None:
     for finished, method in enumerate(itertools.cycle(methods), 1):
         with tempfile.TemporaryDirectory() as scratch:
             job, calls, run = (Path(scratch, name) for name in ("job.toml", "calls", "job.run"))
-            job.write_text(JOB.format(seed=seed + finished, method=method, iterations=iterations))
+            sizes = f"ensemble = {ENSEMBLE}, iterations = {iterations}"
+            if method not in KALMAN:
+                sizes = f"simulations = {ENSEMBLE * iterations}"
+            job.write_text(JOB.format(seed=seed + finished, method=method, sizes=sizes))
             job.with_name("model.py").write_text(MODEL)
             unbroken = hpcal.calibrate(job, Path(scratch, "unbroken"), progress=False)
             assert unbroken

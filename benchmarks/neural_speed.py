@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 import numpy as np
-from neural_tasks import REFERENCE_DRAWS, c2st, sbibm_option, task
+from neural_tasks import OBSERVATIONS, REFERENCE_DRAWS, c2st, sbibm_option, task
 from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 from trials import calibrated, first_seed_option
@@ -23,7 +23,6 @@ from hpcal.arrays import Floats
 
 TASKS = "two_moons", "slcp", "gaussian_linear", "sine"
 ROUNDS = {"npe": 1, "snpe": 4}
-OBSERVATIONS = 1, 2, 3
 
 
 def stock(job: dict[str, Any], method: str, seed: int, runs: int) -> tuple[Floats, float]:

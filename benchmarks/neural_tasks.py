@@ -13,6 +13,7 @@ from trials import shipped
 
 from hpcal.arrays import Floats
 
+OBSERVATIONS = 1, 2, 3
 REFERENCE_DRAWS = 10_000
 SBIBM_PRIORS = {
     "two_moons": [{"prior": "uniform", "lower": -1, "upper": 1}] * 2,

@@ -102,3 +102,14 @@ def noisy_by_side(theta, rng):
 
 def one_jump(theta, rng):
     return [theta["x"] + 2 * (theta["x"] < 0)]
+
+
+def pure_noise(theta, rng):
+    return rng.standard_normal(2)
+
+
+def red_noise(theta, rng):
+    values = rng.standard_normal(256)
+    for step in range(1, len(values)):
+        values[step] += theta["memory"] * values[step - 1]
+    return values

@@ -28,7 +28,6 @@ DESIGN_RUNS = 300, 20  # at most, and for each parameter, where the emulator onl
 FINAL_RUNS = 500, 50
 EARLY_SHARE = 0.35  # of the iterations: for the Kalman method or the survey
 LEFT_BEHIND = 0.02  # of what is plausible
-LEAST_HEADWAY = 0.5  # in sds
 KALMAN_CHECK = replace(DESIGN, prior_power=1.0)  # a Kalman ensemble is never wider than the prior
 SURVEY = replace(DESIGN, most_scale=np.inf)
 
@@ -90,7 +89,7 @@ def _take_in_batch(
         return State(None, patches, None)
     steps_left = _early_iterations(problem) - before.iteration
     stage = STARTS[problem.plan.start].step(problem, before, batches[-1], steps_left, rng)
-    if kalman.distance(before.gaussian, stage.gaussian) > LEAST_HEADWAY:
+    if kalman.has_moved(before, stage):
         return State(stage, patches, None)
     # Without a slope there may be many modes, and only a close survey will hint at them all.
     return State(None, patches if before.iteration else (survey(problem),), None)

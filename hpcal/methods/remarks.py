@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Mask
 from hpcal.methods.sampling.chains import Chains, highest_r_hat
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.priors import Prior
@@ -24,8 +24,10 @@ def chain_doubts(chains: Chains, draws: int) -> list[str]:
     ]
 
 
-def mode_weights(points: Floats) -> list[float]:
-    _, counts = np.unique(nearest(Mixture.of(points).islands(), points), return_counts=True)
+def mode_weights(points: Floats, is_dense: Mask | slice = slice(None)) -> list[float]:
+    """The points that are dense set the modes."""
+    modes = Mixture.of(points[is_dense]).islands()
+    _, counts = np.unique(nearest(modes, points), return_counts=True)
     return sorted((counts / len(points)).tolist(), reverse=True)
 
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from user_models import CUBIC, RAMP, cubic, fails_above_zero, scattered, square
 
 from hpcal.covariance import Covariance
-from hpcal.job.method import MethodSettings
+from hpcal.job.method import KALMAN, MethodSettings
 from hpcal.methods import Observed, Problem, Runs
 from hpcal.methods.emulation import process, selection, surrogate
 from hpcal.methods.sampling import chains, tempering
@@ -20,7 +20,11 @@ from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 
 NAMES = get_args(MethodSettings.model_fields["name"].annotation)
-METHODS = {name: {"name": name} for name in NAMES} | {"classic": {"classic": True}}
+METHODS = {name: {"name": name} for name in NAMES} | {
+    "classic": {"classic": True},
+    "truncated": {"name": "snpe", "proposal": "truncated", "estimator": "mdn"},
+    "hybrid": {"name": "snpe", "start": "eki", "estimator": "maf"},
+}
 
 
 def stairs(theta, rng):
@@ -53,9 +57,10 @@ class Loop:
     def run(self, state=None):
         """From the start, or from a state whose batch is already in."""
         model, names, values, noise_sd = self.case
-        settings = MethodSettings(
-            **{"name": "ces", "ensemble": 40, "iterations": 4, "draws": 200} | self.settings
-        )
+        name, sizes = self.settings.get("name", "ces"), {"ensemble": 40, "iterations": 4}
+        if name not in KALMAN:
+            sizes = {"simulations": 240} | ({} if name in ("npe", "abc") else {"rounds": 2})
+        settings = MethodSettings(**{"name": name, "draws": 200} | sizes | self.settings)
         method = import_module(settings.module)
         prior = Prior(dict.fromkeys(names, Marginal(Normal(0, 1))))
         noise = Covariance(np.full(len(values), noise_sd**2))
@@ -90,7 +95,9 @@ def round_trip(state, path):
 
 def assert_same_bits(case, settings, checkpoint):
     unbroken, broken = Loop(case, settings), Loop(case, settings, checkpoint)
-    np.testing.assert_equal(vars(broken.run()), vars(unbroken.run()))
+    ends = [loop.run() for loop in (broken, unbroken)]
+    kept = [{"estimator": end.estimator and flatten(end.estimator)} for end in ends]
+    np.testing.assert_equal(vars(ends[0]) | kept[0], vars(ends[1]) | kept[1])
     np.testing.assert_equal(*([*map(flatten, loop.states)] for loop in (broken, unbroken)))
     return unbroken.states
 
@@ -119,13 +126,17 @@ def short_steps(monkeypatch):
 
 
 @pytest.mark.parametrize("name", METHODS)
-@pytest.mark.parametrize("case", [LINEAR, FAILING], ids=["linear", "failing"])
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(LINEAR, marks=pytest.mark.slow), FAILING],
+    ids=["linear", "failing"],
+)
 def test_a_restart_at_every_step_gives_the_same_bits(tmp_path, name, case):
     assert_same_bits(case, METHODS[name], tmp_path / "state.h5")
 
 
 @pytest.mark.usefixtures("short_steps")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", KALMAN)
 @pytest.mark.parametrize("case", [JUMPY, NOISY], ids=["jumpy", "noisy"])
 def test_restarts_within_fits_and_chains_give_the_same_bits(tmp_path, name, case):
     states = assert_same_bits(case, {"name": name, "ensemble": 60}, tmp_path / "state.h5")

@@ -5,7 +5,8 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.parametrize("method", ["eki", "ces"])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["eki", "ces", "snpe"])
 def test_random_kills_lose_and_repeat_no_stored_run(method):
     words = [sys.executable, ROOT / "benchmarks" / "kill_stress.py", "--method", method]
     options = ["--kills=6", "--seed=1", "--iterations=4"]

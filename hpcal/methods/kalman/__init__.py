@@ -14,6 +14,7 @@ from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit
 from hpcal.methods.stock import with_stand_ins
 
+LEAST_HEADWAY = 0.5  # sds
 USUAL_SHRINKAGE = 5.0  # of the variance in a step, along the best-determined direction
 USUAL_STEPS = 8  # to reach the posterior, however many more are allowed
 MOST_HALVINGS = 100
@@ -90,6 +91,11 @@ def distance(first: Cloud, second: Cloud) -> float:
     """The shift of the mean in the second's sds, or twice the log of a ratio of sds if greater."""
     ratios = np.linalg.svd(first.axes @ second.inverse, compute_uv=False)
     return float(max(second.distance(first.centre), 2 * np.abs(np.log(ratios)).max()))
+
+
+def has_moved(before: State, after: State) -> bool:
+    """Whether another step is worth its runs, where the ensemble only shows the way."""
+    return distance(before.gaussian, after.gaussian) > LEAST_HEADWAY
 
 
 def unchecked(fit: Fit) -> Fit:

@@ -1,6 +1,5 @@
 """One round's learning, a lesson at a time: where the model fails, and then the network."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -28,7 +27,8 @@ from hpcal.methods.state import DERIVED
 MOST_ZOOM = 4.0  # a ratio of sds
 FEWEST_FAILURES = 5
 EVIDENCE = 2.0  # nats over all held-out runs, that failures depend on the parameters
-EARLY_HASTE = float(os.environ.get("HASTE", 3))
+EARLY_HASTE = 3.0  # a round that only places the next need not be exact
+FAILURES_HASTE = 0.1  # a sharp edge gains few nats
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,8 @@ def fitted(
 def _on_failures(fitting: Fitting, data: Data, rng: np.random.Generator) -> Fitting:
     spread = Cloud.of(data.table.z)
     examples = fitting.examples or soundness_examples(spread, data.z, data.sound, fitting.seed)
-    training = train(fitting.training or start_training(examples, rng), examples, 0.1, rng)
+    training = fitting.training or start_training(examples, rng)
+    training = train(training, examples, FAILURES_HASTE, rng)
     if not training.is_finished:
         return replace(fitting, training=training, examples=examples)
     judged, usual = data.sound[held_out(len(data.sound))], float(data.sound.mean())

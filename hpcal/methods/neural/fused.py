@@ -77,8 +77,11 @@ def flow(
     return np.log(slopes).sum(axis=(0, 1)) + _log_normal(y), backward
 
 
-def ratio(layers: Sequence[Layer], target: Singles, context: Singles) -> tuple[Singles, Backward]:
-    """A classifier's logit, on top of the standard normal's log density."""
+def ratio(
+    classifier: Sequence[Sequence[Layer]], target: Singles, context: Singles
+) -> tuple[Singles, Backward]:
+    """The logit of one perceptron, on top of the standard normal's log density."""
+    (layers,) = classifier
     logit, back = perceptron(layers, target, context)
     return logit[0] + _log_normal(target), lambda by_score: back(by_score[None])[len(target) :]
 

@@ -14,7 +14,6 @@ from hpcal.methods.failures import usable
 from hpcal.methods.neural.region import Region
 from hpcal.methods.sampling.mixture import Mixture
 
-LEAST_HEADWAY = 0.5  # sds
 WIDENING = 1.5  # an ensemble is less sure of its own width than a flow
 GOOD_FIT = 0.25  # a quantile of the ensemble's misfits
 
@@ -51,8 +50,7 @@ def searched(
     if before.converged or not (steps_left := problem.plan.iterations - len(batches)):
         return Search(None, region)
     stage = eki.step(_for_eki(problem), before, batches[-1], steps_left, rng)
-    has_moved = kalman.distance(before.gaussian, stage.gaussian) > LEAST_HEADWAY
-    return Search(stage if has_moved else None, region)
+    return Search(stage if kalman.has_moved(before, stage) else None, region)
 
 
 def search_remark(search: Search) -> str:

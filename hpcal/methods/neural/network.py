@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,8 +12,10 @@ from hpcal.arrays import Floats, Singles
 from hpcal.compiled.simd import STRIP
 from hpcal.methods.neural import fused
 from hpcal.methods.neural.estimators import Estimator, Shape
+from hpcal.methods.neural.kernels import BINS
 
 VALUES_AT_ONCE = 250_000  # of a layer's results
+SETTINGS = 3 * BINS + 1  # of a transform, for each target
 
 
 @contextmanager
@@ -62,21 +63,16 @@ class Network:
         layers = map(fused.Layer, self.matrices(self.weights), self.matrices(self.gradient))
         self._layers = dict(zip(parts, layers, strict=True))
         self._share_weights()
-
-        head, self._trunk = self.estimator.head, self._layers_of(self.estimator.trunk)
-        self._fused_head = None
-        if shape.is_flow:
-            transforms = [self._layers_of(each) for each in head.net.transform.transforms]
-            self._fused_head, self._ends = partial(fused.flow, transforms), transforms
-        elif shape.kind == "ratio":
-            self._fused_head, self._ends = (
-                partial(fused.ratio, self._layers_of(head)),
-                [self._layers_of(head)],
-            )
-        else:
-            self._ends = []
+        self._trunk, self._heads = self._layers_of(self.estimator.trunk), self._fusable_heads()
+        self.is_fused = bool(self._heads) and device == "cpu"
         self.forget()
-        self.is_fused = bool(self._fused_head) and device == "cpu"
+
+    def _fusable_heads(self) -> list[list[fused.Layer]]:
+        """The perceptron of each transform, or the ratio's one."""
+        head = self.estimator.head
+        if self.shape.is_flow:
+            return [*map(self._layers_of, head.net.transform.transforms)]
+        return [self._layers_of(head)] if self.shape.kind == "ratio" else []
 
     def _layers_of(self, module: nn.Module) -> list[fused.Layer]:
         return [self._layers[part] for part in _linear_parts(module)]
@@ -114,7 +110,7 @@ class Network:
 
     def forget(self) -> None:
         """Back to the standard normal."""
-        for layers in self._ends:
+        for layers in self._heads:
             layers[-1].weights[:] = 0
 
     def take_over(self, smaller: "Network") -> None:
@@ -139,7 +135,6 @@ class Network:
         return scores.detach().cpu().numpy(), backward
 
     def _fused(self, targets: Floats, context: Floats) -> tuple[Singles, Callable[[Singles], None]]:
-        assert self._fused_head
         (atoms, count, _), summary = targets.shape, None
         if self.estimator.summary.readers:
             summary = self.estimator.summary(self._tensor(context))
@@ -148,7 +143,8 @@ class Network:
         # A single context, such as the observations, serves all the targets.
         padded = -(-count // STRIP) * STRIP
         embedded = np.tile(embedded[:, :1], padded) if len(context) < count else embedded
-        scores, head_back = self._fused_head(_columns(targets), np.tile(embedded, atoms))
+        head = fused.flow if self.shape.is_flow else fused.ratio
+        scores, head_back = head(self._heads, _columns(targets), np.tile(embedded, atoms))
 
         def backward(by_score: Singles) -> None:
             by_embedded = head_back(_columns(by_score[..., None])[0])
@@ -162,7 +158,7 @@ class Network:
     def scores(self, targets: Floats, context: Floats) -> Floats:
         """(atoms, n) log densities of (atoms, n, targets), each in its context or all in one."""
         atoms, count, size = targets.shape
-        widest = max(atoms * self.shape.width, atoms * size * 25, 2 * self.shape.series)
+        widest = max(atoms * self.shape.width, atoms * size * SETTINGS, 2 * self.shape.series)
         step, parts = -(-VALUES_AT_ONCE // widest // STRIP) * STRIP, []
         with torch.no_grad():
             for start in range(0, count, step):
@@ -173,7 +169,7 @@ class Network:
 
     def draw(self, count: int, context: Floats, rng: np.random.Generator) -> Floats:
         """(count, n, targets), for n contexts."""
-        step = max(4 * VALUES_AT_ONCE // (25 * self.shape.targets * len(context)), 1)
+        step = max(4 * VALUES_AT_ONCE // (SETTINGS * self.shape.targets * len(context)), 1)
         with torch.no_grad(), _seeded(rng, self.device):
             estimator = self._on_device()
             embedded = estimator.embedded(self._tensor(context))

@@ -5,7 +5,6 @@ network grows after a stage that leaves it no better on its own runs than on the
 ends when a stage gains too little to pay for the next.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,19 +18,15 @@ from hpcal.methods.neural.network import Network
 from hpcal.methods.neural.optimiser import Optimiser
 from hpcal.methods.state import DERIVED
 
-E = lambda k, d: float(os.environ.get(k, d))
-
 SIZES = (32, 2), (48, 3), (64, 3), (96, 4), (128, 5)  # units in a layer, and transforms
-RATE = E("RATE", 0.3)  # over the units in a layer
+RATE = 0.3  # over the units in a layer
 FIRST_STAGE = 100  # steps
 LESSON = 100  # steps between two looks at the held-out runs
 WARM_UP = 20  # steps
 FEWEST_STAGES = 3
-WORTH_A_STEP = E(
-    "WORTH", 2e-5
-)  # nats, for the smallest network; less where there are more runs than:
+WORTH_A_STEP = 2e-5  # nats, for the smallest network; less where there are more runs than:
 USUAL_RUNS = 10_000
-OVERFITTED = E("OVER", 0.3)  # nats
+OVERFITTED = 0.3  # nats
 JUDGED_EXAMPLES = 1000, 4000  # at least, by drawing the noise again; and at most
 WORST_LOSS = 25.0  # nats above the median
 SIGNIFICANT = 2.0  # standard errors
@@ -152,15 +147,6 @@ def train(
         return training
     cost = 2 * length * (network.shape.width / SIZES[0][0]) ** 2
     worth = haste * WORTH_A_STEP * min(1, USUAL_RUNS / len(seen)) * cost
-    if os.environ.get("V"):
-        print(
-            "   stage",
-            training.stage,
-            network.shape.width,
-            round(loss, 3),
-            round(training.loss, 3),
-            round(_gap(network, examples) - training.first_gap, 2),
-        )
     if training.stage + 1 >= FEWEST_STAGES and training.loss_before - training.loss < worth:
         return _finished(training, examples)
     return _next_stage(training, network, examples, rng)

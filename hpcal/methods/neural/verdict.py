@@ -22,6 +22,7 @@ FEWEST_RANKED = 100
 RANKED_DRAWS = 19  # their range is a 90% interval
 OVERCONFIDENT = 0.8, 3.0  # a coverage, and the standard errors by which it misses 90%
 FEWEST_NEAR = 100  # runs
+BRIDGES = 0.03  # a share of the draws: a flow joins its modes by thin threads
 SAME_AS_PRIOR = 4.0  # standard errors, of a mean or a variance
 
 
@@ -90,7 +91,8 @@ def judged(
         doubts.append("Too few runs to check the result: allow more simulations.")
 
     points = prior.standardised(prior.from_normal(some))
-    weights = mode_weights(points)
+    density = posterior.log_density(some)
+    weights = mode_weights(points, density >= np.quantile(density, BRIDGES, method="lower"))
     remarks = remarks_on(prior, points, len(weights))
     if fit.failed:
         remarks = ["The observations are unlike anything simulated, so the network only guesses."]

@@ -1,0 +1,255 @@
+"""The neural methods against posteriors that are known exactly.
+
+A posterior is learned from about 1,000 runs, of which some hundreds are near the observations.
+That gives a whitened moment to about 0.05, so `CLOSE` is four standard errors.
+"""
+
+import numpy as np
+import pytest
+import torch
+from closed_forms import (
+    CUBIC_PRIORS,
+    CUBIC_VALUES,
+    assert_cubic,
+    assert_gaussian,
+    cubic_job,
+    linear_posterior,
+)
+from scipy import stats
+from support import STANDARD_NORMAL, calibrated, draws_of, python_job
+from user_models import CUBIC, LONG, RAMP, red_noise, rough, two_sums
+
+import hpcal
+from hpcal.methods.neural import fitting
+
+CLOSE = 0.2
+METHODS = {
+    "npe": {"name": "npe"},
+    "maf": {"name": "npe", "estimator": "maf"},
+    "mdn": {"name": "npe", "estimator": "mdn"},
+    "snpe": {"name": "snpe"},
+    "truncated": {"name": "snpe", "proposal": "truncated"},
+    "hybrid": {"name": "snpe", "start": "eki"},
+    "one round after eki": {"name": "npe", "start": "eki"},
+    "nle": {"name": "nle"},
+    "nre": {"name": "nre"},
+}
+
+
+def methods(quick, slow=()):
+    marked = [pytest.param(name, marks=pytest.mark.slow) for name in slow]
+    return pytest.mark.parametrize("method", [*quick, *marked])
+
+
+every_loss = methods(["npe"], ["snpe", "truncated", "hybrid", "nle", "nre"])
+
+
+def learned(job, method, folder, simulations=1000):
+    return calibrated(job | {"method": METHODS[method] | {"simulations": simulations}}, folder)
+
+
+@methods(METHODS)
+def test_a_linear_model_gives_the_closed_form_and_nothing_else(
+    tmp_path, method, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    result = learned(cubic_job(), method, tmp_path)
+    assert (result.verdict, result.status.simulations) == ("ok", 1000)
+    assert_cubic(draws_of(result), within=CLOSE)
+    with pytest.raises(AssertionError):
+        assert_cubic(draws_of(result), noise_sd=0.14, within=CLOSE)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert not any(capsys.readouterr())
+
+
+@every_loss
+@pytest.mark.parametrize("model", ["flaky_cubic", "wild_cubic"])
+def test_failed_and_absurd_runs_leave_the_posterior_alone(tmp_path, method, model):
+    assert_cubic(draws_of(learned(cubic_job(model), method, tmp_path)), within=CLOSE)
+
+
+@every_loss
+def test_no_posterior_lies_where_the_model_fails(tmp_path, method):
+    observations = {"values": [0.0], "noise_sd": 0.5}
+    job = python_job("fails_above_zero", {"x": STANDARD_NORMAL}, observations)
+    x, exact = draws_of(learned(job, method, tmp_path)), stats.halfnorm(scale=0.2**0.5)
+    assert np.mean(x > 0) < 0.02
+    assert_gaussian(x, -exact.mean(), np.array([[exact.var()]]), within=CLOSE)
+
+
+@every_loss
+def test_units_offsets_and_constant_outputs_change_nothing(tmp_path, method):
+    job = cubic_job("awkward_cubic")
+    job["parameters"] = CUBIC_PRIORS | {
+        "a": STANDARD_NORMAL | {"sd": 1e-4},
+        "b": STANDARD_NORMAL | {"sd": 1e9},
+    }
+    job["observations"]["values"] = np.r_[CUBIC_VALUES + np.array([1e9, 0, 0, 0, 0]), 7]
+    assert_cubic(draws_of(learned(job, method, tmp_path)) * [1e4, 1e-9, 1, 1], within=CLOSE)
+
+
+@every_loss
+def test_a_posterior_far_narrower_than_the_prior_is_found(tmp_path, method):
+    job, values = cubic_job(), CUBIC @ [0.9, -0.5, -0.1, 0.3]
+    job["observations"] = {"values": values, "noise_sd": 1e-8}
+    exact = linear_posterior(CUBIC, values, 1e-16 * np.eye(5))
+    assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
+
+
+@every_loss
+def test_correlated_noise_and_discrepancy_add_up(tmp_path, method):
+    noise = 0.01 * 0.7 ** np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
+    job = cubic_job()
+    job["observations"] = {"values": CUBIC_VALUES, "noise_cov": noise, "discrepancy_sd": 0.05}
+    exact = linear_posterior(CUBIC, CUBIC_VALUES, noise + 0.05**2 * np.eye(5))
+    assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
+
+
+@methods(["npe"], ["snpe", "nle"])
+def test_noise_that_the_model_draws_is_counted_once(tmp_path, method):
+    job = cubic_job("noisy_cubic")
+    del job["observations"]["noise_sd"]
+    assert_cubic(draws_of(learned(job, method, tmp_path, 3000)), within=CLOSE)
+
+
+@methods(["npe"], ["snpe", "hybrid"])
+def test_roughness_counts_with_its_full_covariance(tmp_path, method):
+    values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
+    job = python_job("rough", {"x": STANDARD_NORMAL}, {"values": values, "noise_sd": 0.02})
+    exact = linear_posterior(RAMP[:, None], values, 0.3**2 + 2 * 0.02**2 * np.eye(20))
+    # Three times √(outputs/runs).
+    assert_gaussian(draws_of(learned(job, method, tmp_path, 2000)), *exact, within=0.3)
+
+
+@methods(["npe"], ["snpe", "nle"])
+def test_600_outputs_are_reduced_without_loss(tmp_path, method):
+    values = LONG @ [0.3, -1] + np.random.default_rng(0).standard_normal(600)
+    priors = dict.fromkeys("xy", STANDARD_NORMAL)
+    job = python_job("long_series", priors, {"values": values, "noise_sd": 1})
+    exact = linear_posterior(LONG, values, np.eye(600))
+    assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
+
+
+@methods(["hybrid"], ["npe", "snpe", "truncated", "one round after eki", "nle", "nre"])
+def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, method):
+    prior = {"prior": "loguniform", "lower": 0.01, "upper": 10}
+    job = python_job("identity", {"x": prior}, {"values": [0.5], "noise_sd": 0.3})
+    grid = np.linspace(0, 3, 30_001)
+    mass = np.cumsum(stats.loguniform(0.01, 10).pdf(grid) * stats.norm(0.5, 0.3).pdf(grid))
+    x = draws_of(learned(job, method, tmp_path, 2000))[:, 0]
+    # A shift of CLOSE sds moves a normal distribution function by 0.08.
+    assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.08
+
+
+@methods(["npe"], ["maf", "mdn", "snpe", "hybrid", "nle", "nre"])
+def test_a_curved_posterior_matches_quadrature(tmp_path, method):
+    observations = {"values": [0.2, 1.0], "noise_sd": [0.7, 0.1]}
+    job = python_job("banana", dict.fromkeys("xy", STANDARD_NORMAL), observations)
+    x, y = np.meshgrid(np.linspace(-3, 3, 601), np.linspace(-5, 3, 801))
+    squares = x**2 + y**2 + ((x - 0.2) / 0.7) ** 2 + ((y + x**2 - 1) / 0.1) ** 2
+    weights, points = np.exp(-squares.ravel() / 2), np.stack([x.ravel(), y.ravel()])
+    draws = draws_of(learned(job, method, tmp_path, 2000))
+    mean, covariance = np.average(points, 1, weights), np.cov(points, aweights=weights)
+    assert_gaussian(draws, mean, covariance, within=CLOSE)
+    across = stats.median_abs_deviation(draws[:, 1] + draws[:, 0] ** 2, scale="normal")
+    assert across == pytest.approx(0.1, rel=CLOSE)
+
+
+@methods(["snpe"], ["hybrid", "nle"])
+def test_both_roots_of_a_square_are_found_and_reported(tmp_path, method):
+    job = python_job("square", {"x": STANDARD_NORMAL}, {"values": [2], "noise_sd": 0.05})
+    result = learned(job, method, tmp_path)
+    x = draws_of(result)[:, 0]
+    assert np.mean(x > 0) == pytest.approx(0.5, abs=0.1)
+    width = stats.median_abs_deviation(np.abs(x), scale="normal")
+    assert width == pytest.approx(0.05 / 8**0.5, rel=CLOSE)
+    assert "2 separate modes" in result.status.warnings[0]
+
+
+@methods([], ["snpe", "truncated", "nle"])
+def test_later_rounds_end_among_24_bounded_parameters(tmp_path, method):
+    priors = {f"x{i}": {"prior": "uniform", "lower": 0, "upper": 1} for i in range(24)}
+    values = np.array([2.3, 11])
+    job = python_job("two_sums", priors, {"values": values, "noise_sd": 0.1})
+    draws = draws_of(learned(job, method, tmp_path))
+    sums = np.array([two_sums(dict(enumerate(row)), None) for row in draws])
+    assert np.all((draws > 0) & (draws < 1))
+    assert np.all(np.abs(sums.mean(axis=0) - values) < sums.std(axis=0))
+    assert np.all(sums.std(axis=0) > 0.1 * (1 - CLOSE))
+
+
+def test_the_runs_of_eki_never_enter_the_plain_loss(tmp_path, monkeypatch):
+    tables = []
+
+    def examples_for(problem, table, *rest, original=fitting.examples_for):
+        examples = original(problem, table, *rest)
+        pairs = examples.pairs(np.arange(len(table.z)), np.random.default_rng(0))
+        tables.append((table.places, np.broadcast_to(pairs.is_plain, len(table.z))))
+        return examples
+
+    monkeypatch.setattr(fitting, "examples_for", examples_for)
+    for proposal in "atomic", "truncated":
+        sizes = {"ensemble": 50, "iterations": 2, "simulations": 300, "rounds": 1}
+        method = METHODS["hybrid"] | sizes | {"proposal": proposal}
+        result = calibrated(cubic_job() | {"method": method}, tmp_path / proposal)
+        places, is_plain = tables.pop()
+        assert places[is_plain].tolist() == list(range(100, 300))
+        assert np.any(places < 100) == (proposal == "atomic")
+        assert "around the ensemble of eki" in result.status.warnings[0]
+
+
+@methods(["npe"], ["snpe", "hybrid", "nle", "nre"])
+def test_an_observation_unlike_any_run_is_a_misfit(tmp_path, method):
+    job = cubic_job()
+    job["observations"]["values"] = CUBIC_VALUES + 0.3 * np.array([1, -4, 6, -4, 1])  # no cubic
+    result = learned(job, method, tmp_path)
+    assert result.verdict == "misfit"
+    assert "unlike anything simulated" in " ".join(result.status.warnings)
+
+
+@methods(["npe", "snpe", "hybrid", "nle", "nre"])
+def test_a_model_that_ignores_its_parameters_is_reported(tmp_path, method):
+    job = python_job("constant", {"x": STANDARD_NORMAL}, {"values": [1, 2], "noise_sd": 0.1})
+    with pytest.raises(hpcal.HpcalError, match="ignores its parameters"):
+        learned(job, method, tmp_path)
+
+
+def test_a_model_of_pure_noise_gives_the_prior_and_says_so(tmp_path):
+    job = python_job("pure_noise", {"x": STANDARD_NORMAL}, {"values": [0.3, -0.2]})
+    result = learned(job, "npe", tmp_path)
+    assert_gaussian(draws_of(result), 0, np.eye(1), within=CLOSE)
+    assert "ignores its parameters" in result.status.warnings[0]
+
+
+@pytest.mark.slow
+def test_a_learned_summary_finds_a_correlation_that_no_linear_map_shows(tmp_path):
+    values = red_noise({"memory": 0.4}, np.random.default_rng(0))
+    priors = {"memory": {"prior": "uniform", "lower": -0.9, "upper": 0.9}}
+    job = python_job("red_noise", priors, {"values": values}) | {"summary": {"kind": "learned"}}
+    result, power = learned(job, "npe", tmp_path, 3000), values[:-1] @ values[:-1]
+    row, mean, sd = result.parameters["memory"], values[1:] @ values[:-1] / power, power**-0.5
+    assert result.verdict == "ok"
+    # A summary that keeps half the information is √2 as wide, and is off by one exact sd.
+    assert sd * (1 - CLOSE) < row["sd"] < sd * 2**0.5
+    assert abs(row["mean"] - mean) < 2 * sd
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ({"name": "snpe", "simulations": 30}, "at least 50 simulations"),
+        ({"name": "snpe", "simulations": 150, "rounds": 4}, "at least 200 simulations"),
+        ({"name": "snpe", "start": "eki", "ensemble": 3}, "ensemble of at least 14"),
+        ({"name": "snpe", "ensemble": 30}, 'needs start = "eki"'),
+        ({"name": "snpe", "start": "uki"}, "prior or eki"),
+        ({"name": "npe", "rounds": 2}, "rounds is a setting of snpe"),
+        ({"name": "npe", "estimater": "maf"}, "estimator"),
+        ({"name": "nre", "estimator": "maf"}, "estimator is a setting of"),
+        ({"name": "npe", "device": "cuda"}, "finds no GPU"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_any_run(tmp_path, monkeypatch, method, message):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(hpcal.BadInput, match=message):
+        calibrated(cubic_job() | {"method": method}, tmp_path)
+    assert not list(tmp_path.glob("run/batches/*"))
