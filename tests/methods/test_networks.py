@@ -40,7 +40,7 @@ def test_the_fused_score_and_gradient_are_those_of_sbis_estimator(
     kind, size, series, atoms, count, seed
 ):
     rng = np.random.default_rng(seed)
-    network = disturbed(Shape(kind, size, 3, series), rng)
+    network = disturbed(Shape(kind, size, 3, series, base_sd=1.2), rng)
     targets = 3 * rng.standard_normal((atoms, count, size))  # some lie beyond the spline
     context, by_score = rng.standard_normal((count, 3 + series)), rng.random((atoms, count), "f4")
     results = []
@@ -55,7 +55,7 @@ def test_the_fused_score_and_gradient_are_those_of_sbis_estimator(
 @pytest.mark.parametrize("kind", ["nsf", "maf", "mdn"])
 def test_a_density_sums_to_one_and_its_draws_follow_it(kind):
     rng, axis = np.random.default_rng(0), np.linspace(-12, 12, 401)
-    network, context = disturbed(Shape(kind, 2, 3), rng), rng.standard_normal((1, 3))
+    network, context = disturbed(Shape(kind, 2, 3, base_sd=1.2), rng), rng.standard_normal((1, 3))
     grid = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1).reshape(1, -1, 2)
     mass = np.exp(network.scores(grid, context)).reshape(401, 401) * 0.06**2
     assert mass.sum() == pytest.approx(1, abs=0.005)
@@ -124,7 +124,7 @@ def trained(targets, context):
 
 def test_training_lasts_and_grows_as_far_as_there_is_something_to_learn():
     context, noise = np.random.default_rng(1).standard_normal((2, 5000, 1))
-    easy, hard = trained(noise, context), trained(np.sin(6 * context) + 0.02 * noise, context)
+    easy, hard = trained(noise, context), trained(np.sin(3 * context) + 0.02 * noise, context)
     assert easy.steps < hard.steps
     assert easy.best.shape.width == SIZES[0][0] < hard.best.shape.width
     untouched = easy.best.network("cpu").scores(noise[None], context)

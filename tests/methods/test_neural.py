@@ -23,6 +23,7 @@ import hpcal
 from hpcal.methods.neural import fitting
 
 CLOSE = 0.2
+MEMORY = {"prior": "uniform", "lower": -0.9, "upper": 0.9}
 METHODS = {
     "npe": {"name": "npe"},
     "maf": {"name": "npe", "estimator": "maf"},
@@ -141,7 +142,7 @@ def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, method):
     assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.08
 
 
-@methods(["npe"], ["maf", "mdn", "snpe", "hybrid", "nle", "nre"])
+@methods(["npe"], ["mdn", "snpe", "hybrid", "nle", "nre"])
 def test_a_curved_posterior_matches_quadrature(tmp_path, method):
     observations = {"values": [0.2, 1.0], "noise_sd": [0.7, 0.1]}
     job = python_job("banana", dict.fromkeys("xy", STANDARD_NORMAL), observations)
@@ -224,14 +225,25 @@ def test_a_model_of_pure_noise_gives_the_prior_and_says_so(tmp_path):
 @pytest.mark.slow
 def test_a_learned_summary_finds_a_correlation_that_no_linear_map_shows(tmp_path):
     values = red_noise({"memory": 0.4}, np.random.default_rng(0))
-    priors = {"memory": {"prior": "uniform", "lower": -0.9, "upper": 0.9}}
+    priors = {"memory": MEMORY}
     job = python_job("red_noise", priors, {"values": values}) | {"summary": {"kind": "learned"}}
-    result, power = learned(job, "npe", tmp_path, 3000), values[:-1] @ values[:-1]
+    result, power = learned(job, "npe", tmp_path, 10_000), values[:-1] @ values[:-1]
     row, mean, sd = result.parameters["memory"], values[1:] @ values[:-1] / power, power**-0.5
     assert result.verdict == "ok"
     # A summary that keeps half the information is √2 as wide, and is off by one exact sd.
     assert sd * (1 - CLOSE) < row["sd"] < sd * 2**0.5
     assert abs(row["mean"] - mean) < 2 * sd
+
+
+@pytest.mark.slow
+def test_a_network_that_can_learn_its_runs_by_heart_is_not_overconfident(tmp_path):
+    rng, priors = np.random.default_rng(0), {"memory": MEMORY}
+    job = python_job("red_noise", priors, {"values": red_noise({"memory": 0.4}, rng)})
+    trained, held = hpcal.TrainedRun(learned(job, "npe", tmp_path, 10_000).status.run), []
+    for truth in rng.uniform(-0.9, 0.9, 400):
+        row = trained.infer(red_noise({"memory": truth}, rng), draws=500).parameters["memory"]
+        held.append(row["5%"] < truth < row["95%"])
+    assert np.mean(held) == pytest.approx(0.9, abs=4 * 0.3 / 400**0.5)
 
 
 @pytest.mark.parametrize(

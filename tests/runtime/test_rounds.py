@@ -93,19 +93,18 @@ def test_a_finished_run_can_only_be_extended(tmp_path, method):
 
 @pytest.fixture(scope="module")
 def kalman_run(tmp_path_factory):
-    """Five batches of 100 runs, of which the first are draws of the prior."""
     run(folder := tmp_path_factory.mktemp("kalman") / "run", "ces", 500, ensemble=100)
     return folder
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "taken"), [("npe", {}, 100), ("nle", {"rounds": 1}, 500)]
+    ("name", "options", "taken"), [("npe", {}, 0), ("nle", {"rounds": 1}, 500)]
 )
 def test_only_a_likelihood_takes_runs_that_were_not_drawn_from_the_prior(
     tmp_path, kalman_run, name, options, taken
 ):
-    result = run(tmp_path / "run", name, 600, reuse=kalman_run, **options)
-    assert (result.status.simulations, result.status.reused) == (600, taken)
+    result = run(tmp_path / "run", name, 700, reuse=kalman_run, **options)
+    assert (result.status.simulations, result.status.reused) == (700, taken)
     assert_cubic(draws_of(result), within=0.2)
 
 

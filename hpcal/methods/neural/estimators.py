@@ -27,6 +27,7 @@ class Shape:
     series: int = 0  # the length of one that follows the features in the context
     width: int = 32
     transforms: int = 2
+    base_sd: float = 1.0  # of the normal distribution that a flow transforms
 
     @property
     def is_flow(self) -> bool:
@@ -99,7 +100,9 @@ class Estimator(nn.Module):
         if shape.kind == "nsf":
             knots = [(BINS,), (BINS,), (BINS - 1,)]
             extras |= {"univariate": _scaled_spline, "shapes": [(), (), *knots]}
-        return build_zuko_maf(*examples, "none", "none", [shape.width], shape.transforms, **extras)
+        flow = build_zuko_maf(*examples, "none", "none", [shape.width], shape.transforms, **extras)
+        flow.net.base.scale.fill_(shape.base_sd)
+        return flow
 
     def embedded(self, context: Tensor) -> Tensor:
         return self.trunk(self.summary(context))

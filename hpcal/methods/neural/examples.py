@@ -74,7 +74,7 @@ def frame_for(problem: Problem[RoundsPlan], table: Table) -> Frame:
     plan, rows = problem.plan, np.flatnonzero(~held_out(len(table.z)))
     rows = rows[:: 1 + len(rows) // max(FRAME_VALUES // table.summaries.shape[1], FEW_RUNS)]
     points, noise = as_inputs(problem, table.z[rows]), problem.observed.noise
-    frame = Frame.of(points, table.outputs(rows), noise, plan.learns_summary, plan.name == "nle")
+    frame = Frame.of(points, table.outputs(rows), noise, plan)
     if not table.is_contrastive(plan):
         return frame
     return replace(frame, regression=frame.regression.under_standard_normal(frame.spread))

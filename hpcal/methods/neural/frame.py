@@ -10,12 +10,14 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.covariance import Covariance
+from hpcal.methods import RoundsPlan
 from hpcal.methods.linear import Cloud
 from hpcal.methods.neural.regression import Regression
 from hpcal.methods.neural.scaling import Scaling, squashed
 
 FEWEST_FEATURES = 64  # that more outputs are reduced to, or twice the parameters
 FEWEST_MODELLED = 40  # the same, for a likelihood
+LEAST_PLAIN = 0.8  # of the runs
 
 
 def _no_noise(size: int) -> Covariance:
@@ -32,16 +34,19 @@ class Frame:
     regression: Regression  # of the points on the features; the reverse for a likelihood
 
     @staticmethod
-    def of(
-        points: Floats, outputs: Floats, noise: Covariance, is_series: bool, is_likelihood: bool
-    ) -> "Frame":
-        size, spread = points.shape[1], Cloud.of(points)
+    def of(points: Floats, outputs: Floats, noise: Covariance, plan: RoundsPlan) -> "Frame":
+        size, is_series, is_likelihood = points.shape[1], plan.learns_summary, plan.name == "nle"
         most = max(FEWEST_MODELLED if is_likelihood else FEWEST_FEATURES, 2 * size)
         scaling = Scaling.of(outputs, noise, outputs.shape[1] if is_series else most)
         values, noise, reduction = scaling(outputs), scaling.noise(noise), None
         if is_series:
             reduction = Scaling.of(values, noise, most)
             values, noise = reduction(values), reduction.noise(noise)
+        # Beside later rounds, some runs of the first are freaks, and squashing would bend the line.
+        is_plain = np.all(squashed(values) == values, axis=1)
+        if not plan.is_amortised and is_plain.mean() > LEAST_PLAIN:
+            points, values = points[is_plain], values[is_plain]
+        spread = Cloud.of(points)
         if is_likelihood:
             regression = Regression.of(
                 spread.whiten(points), squashed(values), _no_noise(size), noise

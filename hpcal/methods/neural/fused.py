@@ -54,7 +54,7 @@ def perceptron(layers: Sequence[Layer], *inputs: Singles) -> tuple[Singles, Back
 
 
 def flow(
-    transforms: Sequence[Sequence[Layer]], target: Singles, context: Singles
+    transforms: Sequence[Sequence[Layer]], target: Singles, context: Singles, base_sd: float
 ) -> tuple[Singles, Backward]:
     """The log density of the target, and the way back to the context."""
     bins, size = np.empty((2, BINS, STRIP), np.float32), len(target)
@@ -66,7 +66,7 @@ def flow(
         tape.append((x, settings, back))
 
     def backward(by_score: Singles) -> Singles:
-        by_y, by_context = -y * by_score, np.zeros_like(context)
+        by_y, by_context = -y * (by_score / base_sd**2), np.zeros_like(context)
         for x, settings, back in reversed(tape):
             transform_back(settings, x, by_y, by_score[None], bins)
             by_inputs = back(settings)
@@ -74,14 +74,12 @@ def flow(
             by_y += by_inputs[:size] if size > 1 else 0
         return by_context
 
-    return np.log(slopes).sum(axis=(0, 1)) + _log_normal(y), backward
+    log_base = _log_normal(y / base_sd) - size * math.log(base_sd)
+    return np.log(slopes).sum(axis=(0, 1)) + log_base, backward
 
 
-def ratio(
-    classifier: Sequence[Sequence[Layer]], target: Singles, context: Singles
-) -> tuple[Singles, Backward]:
-    """The logit of one perceptron, on top of the standard normal's log density."""
-    (layers,) = classifier
+def ratio(layers: Sequence[Layer], target: Singles, context: Singles) -> tuple[Singles, Backward]:
+    """A classifier's logit, on top of the standard normal's log density."""
     logit, back = perceptron(layers, target, context)
     return logit[0] + _log_normal(target), lambda by_score: back(by_score[None])[len(target) :]
 

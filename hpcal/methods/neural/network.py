@@ -143,8 +143,11 @@ class Network:
         # A single context, such as the observations, serves all the targets.
         padded = -(-count // STRIP) * STRIP
         embedded = np.tile(embedded[:, :1], padded) if len(context) < count else embedded
-        head = fused.flow if self.shape.is_flow else fused.ratio
-        scores, head_back = head(self._heads, _columns(targets), np.tile(embedded, atoms))
+        inputs = _columns(targets), np.tile(embedded, atoms)
+        if self.shape.is_flow:
+            scores, head_back = fused.flow(self._heads, *inputs, self.shape.base_sd)
+        else:
+            scores, head_back = fused.ratio(self._heads[0], *inputs)
 
         def backward(by_score: Singles) -> None:
             by_embedded = head_back(_columns(by_score[..., None])[0])

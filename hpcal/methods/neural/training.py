@@ -29,6 +29,7 @@ USUAL_RUNS = 10_000
 OVERFITTED = 0.3  # nats
 JUDGED_EXAMPLES = 1000, 4000  # at least, by drawing the noise again; and at most
 WORST_LOSS = 25.0  # nats above the median
+BASE_SDS = 1.04, 1.08, 1.14, 1.2, 1.3, 1.4, 1.6, 2.0
 SIGNIFICANT = 2.0  # standard errors
 
 
@@ -182,4 +183,17 @@ def _finished(training: Training, examples: Examples) -> Training:
     best, loss = training.best, training.loss
     if gains.mean() < SIGNIFICANT * gains.std() / np.sqrt(runs):
         best, loss = Weights(network.shape, network.weights.copy()), loss + float(gains.mean())
+    elif best.shape.is_flow:
+        best, loss = _widened(best, loss, examples)
     return replace(training, latest=best, best=best, loss=loss, optimiser=None, network=None)
+
+
+def _widened(best: Weights, loss: float, examples: Examples) -> tuple[Weights, float]:
+    """A flow is surer of its own runs than it should be of others, at little cost in loss."""
+    for base_sd in BASE_SDS:
+        wider = replace(best, shape=replace(best.shape, base_sd=base_sd))
+        new_loss = float(_losses(wider.network(examples.device), examples.held_out).mean())
+        if new_loss >= loss:
+            break
+        best, loss = wider, new_loss
+    return best, loss
