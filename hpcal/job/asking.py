@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcal.errors import BadInput
-from hpcal.job.identities import describe_changes
+from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.job import Job, JobSource, read_tables, validated
 from hpcal.job.model import ModelSettings
 from hpcal.models import Model
@@ -84,9 +84,7 @@ def _check_same(old: Mapping[str, Any], new: Mapping[str, Any], has_model: bool)
             raise BadInput(f"give the run's job file too, since {reason}")
     free = ["seed", "method.", "model.timeout", "model.fields"] + ["model."] * (not has_model)
     free += [f"observations.{key}" for key in _DATA + _PLACE]
-    if keys := [
-        k for k in {*old, *new} if old.get(k) != new.get(k) and not k.startswith(tuple(free))
-    ]:
+    if keys := {key for key in changed_keys(old, new) if not key.startswith(tuple(free))}:
         raise BadInput(
             f"the run was trained for another job ({describe_changes(keys, old, new)}). "
             "Only the observed values may differ; for the rest, calibrate again with method.reuse"

@@ -135,7 +135,7 @@ def train(
     for step, rows in enumerate(order, training.step + 1):
         pairs = examples.pairs(rng.permutation(rows), rng)
         scores, backward = network.differentiable(pairs.targets, pairs.context)
-        backward(pairs.losses(scores)[1].astype(np.float32) / len(rows))
+        backward((pairs.losses(scores.astype(float))[1] / len(rows)).astype(np.float32))
         share = min(step / WARM_UP, 1, 2 * (1 - (step - 1) / length))
         optimiser.step(network, step, share * RATE / network.shape.width)
 
