@@ -55,12 +55,12 @@ def _assignments(
 
 
 def _numbers(ctx: click.Context, _: click.Parameter, text: str | None) -> list[float] | None:
-    if text and "," in text and len(text.replace(", ", ",").split()) > 1:
-        raise click.BadParameter(
-            "part the numbers by commas or by spaces, with points for decimals"
-        )
+    if text is None:
+        return None
+    # One kind of separator, so that a decimal comma cannot pass for one.
+    separator = next((mark for mark in ";," if mark in text), None)
     try:
-        return None if text is None else [*map(float, text.strip("[] ").replace(",", " ").split())]
+        return [*map(float, text.strip().strip("[],;").split(separator))]
     except ValueError:
         raise click.BadParameter(
             f"{text!r:.60} is not a list of numbers, like 0.5,1.2,-3"

@@ -4,6 +4,7 @@ import numpy as np
 
 CUBIC = np.vander(np.linspace(-1, 1, 5))[:, 1:]
 RAMP = np.linspace(0.5, 1.5, 20)
+LINE = np.stack([np.ones(100), np.linspace(-1, 1, 100)], axis=1)
 LONG = np.stack([np.sin(np.arange(600) / 40), np.cos(np.arange(600) / 25)], axis=1)
 
 
@@ -113,3 +114,15 @@ def red_noise(theta, rng):
     for step in range(1, len(values)):
         values[step] += theta["memory"] * values[step - 1]
     return values
+
+
+def noisy_line(theta, rng):
+    return rng.normal(LINE @ [theta["x"], theta["y"]], 0.5)
+
+
+def counts(theta, rng):
+    return rng.poisson(theta["rate"], 5)
+
+
+def monthly(theta, rng):
+    return red_noise(theta, rng)[:240]

@@ -74,7 +74,7 @@ def _overridden(old: dict[str, Any], new: Any) -> dict[str, Any]:
         raise BadInput(f"observations: should be a table, and is {new!r:.60}")
     stale = set(_DATA) if new.keys() & _DATA else set()
     stale |= {"column"} if stale and "file" not in new else set()
-    stale |= {"start", "end"} if new.keys() & {"start", "end"} else set()
+    stale |= {"start", "end"} if new.keys() & {"start", "end", "file"} else set()
     return {key: value for key, value in old.items() if key not in stale} | new
 
 

@@ -12,6 +12,7 @@ from hpcal.covariance import Covariance
 from hpcal.priors import Prior
 
 NOISE_FLOOR = 1e-6  # of an output's spread under the prior
+RUNS_FOR_FLOOR = 5000
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ class Problem(Generic[AnyPlan]):
 
     def with_noise_floor(self, first: "Runs") -> Self:
         """An output without any error would squeeze the posterior down to rounding errors."""
-        low, high = np.quantile(first.summary[first.sound], [0.25, 0.75], axis=0)
+        rows = np.flatnonzero(first.sound)[:RUNS_FOR_FLOOR]
+        low, high = np.quantile(first.summary[rows], [0.25, 0.75], axis=0)
         floor = np.where(self.observed.noise.variances > 0, 0, NOISE_FLOOR * (high - low)) ** 2
         observed = replace(self.observed, noise=self.observed.noise.plus(floor), floor=floor)
         return replace(self, observed=observed)

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from hpcal.arrays import Floats, Integers, Mask
 from hpcal.covariance import Covariance
@@ -161,15 +162,17 @@ def _threshold(null: Floats, independent: int, rate: float = FALSE_ALARMS) -> fl
     return max(beyond, float(np.quantile(null, 1 - rate)), LOWEST_THRESHOLD)
 
 
-def _thresholds(null: Floats, runs: int) -> Floats:
+def _thresholds(null: Floats, runs: int, outputs: int) -> Floats:
     together, singly, quiet, alone, gap = null.T
+    # At a prior's bound the noise alone opens a gap, which few of the left-out runs show.
+    by_noise = chdtri(outputs, FALSE_ALARMS) / outputs
     return np.array(
         [
             _threshold(together, runs),
             _threshold(singly, runs),
             _threshold(quiet, len(quiet)),  # here each draw of the noise is new evidence
             _threshold(alone, runs),
-            _threshold(gap, runs, FALSE_ALARMS_AT_A_GAP),
+            max(_threshold(gap, runs, FALSE_ALARMS_AT_A_GAP), by_noise),
         ]
     )
 
@@ -208,7 +211,8 @@ class Novelty:
             noisy = summaries[is_left_out].repeat(math.ceil(FEWEST_NULL_DRAWS / runs), axis=0)
             noisy += noise.draw(rng, len(noisy))
             null.append(reference.scores(reference.standardised(noisy)))
-        return Novelty(reference, _thresholds(np.concatenate(null), runs), usual, freaks, runs)
+        thresholds = _thresholds(np.concatenate(null), runs, summaries.shape[1])
+        return Novelty(reference, thresholds, usual, freaks, runs)
 
     def check(self, observed: Observed) -> Fit:
         inflation = 1.0 if np.any(observed.noise.variances > observed.floor) else np.inf

@@ -74,7 +74,7 @@ class TrainedRun:
     ) -> Summary:
         """The posterior, also written to `out`. By default the observations are the job's."""
         draws = self._record.plan.draws if draws is None else draws
-        if not FEWEST_DRAWS <= draws <= MOST_DRAWS:
+        if draws not in range(FEWEST_DRAWS, MOST_DRAWS + 1):
             raise BadInput(f"draws must be from {FEWEST_DRAWS} to {MOST_DRAWS}, and is {draws}")
         path = None if out is None else followed(out)
         if path and path.exists() and not is_answer(path):
@@ -84,7 +84,7 @@ class TrainedRun:
         job = job_with(self._record.job, self._job, observations)
         observed = self._observed(job)
         with self._threads.limited():
-            result = self._answerer.answer(observed.values, draws, self._generator(1))
+            result = self._answerer.answer(observed.values, int(draws), self._generator(1))
         if doubts := self._noise_doubts(observed):
             verdict = "misfit" if result.verdict == "misfit" else "unreliable"
             result = replace(result, verdict=verdict, warnings=doubts + result.warnings)
@@ -101,23 +101,23 @@ class TrainedRun:
     def _observed(self, job: Job) -> Observed:
         own, settings, identity = self._record.observed, job.observations, self._record.job
         assert settings
+        period = identity.get("observations.start"), identity.get("observations.end")
+        length = len(own.series) or _months(*period)
         if settings.statistics:
+            if (months := _months(settings.start, settings.end)) and not length:
+                length = job.model.stated_period.months if job.model.stated_period else None
+            _check_length(length, months)
             return _in_order(own, list(settings.statistics), [*settings.statistics.values()])
         target = define_target(job.model, settings, job.summary)
         assert target.series is not None
-        start, end = identity.get("observations.start"), identity.get("observations.end")
-        length = len(own.series) or (None if start is None or end is None else end - start + 1)
-        if length not in (None, len(target.series)):
-            raise BadInput(
-                f"the run was trained on {length} values, and these are {len(target.series)}"
-            )
+        _check_length(length, len(target.series))
         new = observe(target, identity["seed"], None)
         if {*own.names} < {*new.names}:  # the run was given a few of the ENSO statistics
             return _in_order(own, own.names, new.values[[*map(new.names.index, own.names)]])
         if len(new.values) != len(own.values):
             raise BadInput(
-                f"the run was trained on {len(own.values)} statistics, and these give "
-                f"{len(new.values)}"
+                f"the run was trained on {len(own.values)} statistics, and its summary makes "
+                f"{len(new.values)} of these values. Give summarised ones as statistics"
             )
         return new
 
@@ -131,6 +131,15 @@ class TrainedRun:
             f"These observations are noisier after the summary than the run's own, in {names}. "
             "The intervals are too narrow: calibrate to them, with method.reuse."
         ]
+
+
+def _months(start: int | None, end: int | None) -> int | None:
+    return None if start is None or end is None else end - start + 1
+
+
+def _check_length(trained: int | None, given: int | None) -> None:
+    if trained and given and trained != given:
+        raise BadInput(f"the run was trained on {trained} values, and these are {given}")
 
 
 def _in_order(own: Observed, names: list[str], values: Sequence[float] | Floats) -> Observed:

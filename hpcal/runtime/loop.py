@@ -13,7 +13,7 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, Method, Observed, Problem, Stock
+from hpcal.methods import Conclusion, KalmanPlan, Method, Observed, Problem, RoundsPlan, Stock
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -30,7 +30,8 @@ from hpcal.store.record import Record
 from hpcal.store.seals import glance
 from hpcal.store.upkeep import set_aside
 
-MOST_FAILURES = 2 / 3  # of a batch
+# Of a batch. An ensemble needs its members, while draws of the prior only need to be enough.
+MOST_FAILURES = {KalmanPlan: 2 / 3, RoundsPlan: 0.95}
 SAVE_EVERY = 1.0  # seconds of thinking, at least
 THINKING_PER_SAVING = 20
 
@@ -157,7 +158,7 @@ class Loop:
         self.progress.stage(f"batch {index + 1}")
         folder = self.folder.parts_folder(index)
         parts = stored_parts(folder, theta)
-        if _has_mostly_failed(parts, len(theta)):
+        if self._has_mostly_failed(parts, len(theta)):
             # The cause may have lain outside the job, and be gone.
             for part in filter(lambda part: part.failures, parts):
                 forget_failures(folder, theta, part)
@@ -167,7 +168,7 @@ class Loop:
         if self.reuser:
             parts, streams = self.reuser.take(folder, theta, parts)
         parts = self.dispatcher.run_batch(folder, index, theta, parts, streams)
-        if _has_mostly_failed(parts, len(theta)):
+        if self._has_mostly_failed(parts, len(theta)):
             failures = failures_of(parts)
             raise HpcalError(
                 f"{len(failures)} of the {len(theta)} runs of batch {index + 1} failed. "
@@ -176,7 +177,6 @@ class Loop:
             )
         write_batch(self.folder, index, theta, parts, self.dispatcher.pool, prior_draws)
 
-
-def _has_mostly_failed(parts: Sequence[Part], size: int) -> bool:
-    failed = sum(len(part.failures) for part in parts)
-    return failed > 0 and failed > min(MOST_FAILURES * size, size - 2)
+    def _has_mostly_failed(self, parts: Sequence[Part], size: int) -> bool:
+        failed = sum(len(part.failures) for part in parts)
+        return failed > 0 and failed > min(MOST_FAILURES[type(self.record.plan)] * size, size - 2)

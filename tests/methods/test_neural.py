@@ -17,12 +17,13 @@ from closed_forms import (
 )
 from scipy import stats
 from support import STANDARD_NORMAL, calibrated, draws_of, python_job
-from user_models import CUBIC, LONG, RAMP, red_noise, rough, two_sums
+from user_models import CUBIC, LINE, LONG, RAMP, noisy_line, red_noise, rough, two_sums
 
 import hpcal
 from hpcal.methods.neural import fitting
 
 CLOSE = 0.2
+UNIT = {"prior": "uniform", "lower": 0, "upper": 1}
 MEMORY = {"prior": "uniform", "lower": -0.9, "upper": 0.9}
 METHODS = {
     "npe": {"name": "npe"},
@@ -113,6 +114,63 @@ def test_noise_that_the_model_draws_is_counted_once(tmp_path, method):
     assert_cubic(draws_of(learned(job, method, tmp_path, 3000)), within=CLOSE)
 
 
+def noisy_line_job():
+    """With its exact posterior, which is far from the priors' bounds."""
+    values = noisy_line({"x": 1, "y": -1}, np.random.default_rng(0))
+    priors = dict.fromkeys("xy", UNIT | {"lower": -3, "upper": 3})
+    exact = np.linalg.lstsq(LINE, values)[0], 0.5**2 * np.linalg.inv(LINE.T @ LINE)
+    return python_job("noisy_line", priors, {"values": values}), *exact
+
+
+@pytest.mark.parametrize(("method", "runs"), [("npe", 50), ("nre", 70), ("snpe", 280)])
+def test_fewer_runs_than_noisy_outputs_give_a_wide_posterior(tmp_path, method, runs):
+    job, mean, covariance = noisy_line_job()
+    draws = draws_of(learned(job, method, tmp_path, runs))
+    assert np.all(draws.std(axis=0) > np.diag(covariance) ** 0.5 * (1 - CLOSE))
+    assert np.all(np.abs(draws.mean(axis=0) - mean) < 3 * draws.std(axis=0))
+
+
+@pytest.mark.slow
+def test_outputs_of_pure_noise_do_not_drown_the_others(tmp_path):
+    job, *exact = noisy_line_job()
+    # Three times √(features/runs in a later round).
+    assert_gaussian(draws_of(learned(job, "snpe", tmp_path, 2000)), *exact, within=0.45)
+
+
+@methods(["nle"], ["npe", "snpe"])
+def test_counts_give_the_conjugate_posterior(tmp_path, method):
+    priors = {"rate": {"prior": "loguniform", "lower": 0.01, "upper": 100}}
+    job = python_job("counts", priors, {"values": [0, 1, 0, 2, 0]})
+    rate = draws_of(learned(job, method, tmp_path, 4000))[:, 0]
+    assert stats.kstest(rate, stats.gamma(3, scale=1 / 5).cdf).statistic < 0.12  # 0.3 sds
+
+
+@pytest.mark.parametrize(
+    ("method", "runs"),
+    [("npe", 1000), ("snpe", 200), pytest.param("hybrid", 1000, marks=pytest.mark.slow)],
+)
+def test_a_model_that_fails_on_most_of_the_prior_is_calibrated(tmp_path, method, runs):
+    priors = {"x": STANDARD_NORMAL | {"mean": 0.7}}
+    job = python_job("fails_above_zero", priors, {"values": [-0.1], "noise_sd": 0.1})
+    result = learned(job, method, tmp_path, runs)
+    low, middle, high = np.quantile(draws_of(result), [0.05, 0.5, 0.95])
+    assert result.status.simulations == runs
+    assert low < -0.11 < high < 0.1  # the exact median
+    assert middle == pytest.approx(-0.11, abs=0.08)  # the exact sd
+
+
+def test_noise_that_carries_an_observation_past_a_bound_is_no_misfit(tmp_path):
+    job = python_job("identity", {"x": UNIT}, {"values": [1.025], "noise_sd": 0.01})
+    trained = hpcal.TrainedRun(learned(job, "npe", tmp_path, 2000).status.run)
+    assert [trained.infer([x]).verdict for x in (-0.025, 1.025, 1.1)] == ["ok", "ok", "misfit"]
+
+
+@methods(["npe"], ["snpe", "nre"])
+def test_a_series_shorter_than_a_window_needs_no_learned_summary(tmp_path, method):
+    job = cubic_job() | {"summary": {"kind": "learned"}}
+    assert_cubic(draws_of(learned(job, method, tmp_path)), within=CLOSE)
+
+
 @methods(["npe"], ["snpe", "hybrid"])
 def test_roughness_counts_with_its_full_covariance(tmp_path, method):
     values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
@@ -169,7 +227,7 @@ def test_both_roots_of_a_square_are_found_and_reported(tmp_path, method):
 
 @methods([], ["snpe", "truncated", "nle"])
 def test_later_rounds_end_among_24_bounded_parameters(tmp_path, method):
-    priors = {f"x{i}": {"prior": "uniform", "lower": 0, "upper": 1} for i in range(24)}
+    priors = {f"x{i}": UNIT for i in range(24)}
     values = np.array([2.3, 11])
     job = python_job("two_sums", priors, {"values": values, "noise_sd": 0.1})
     draws = draws_of(learned(job, method, tmp_path))

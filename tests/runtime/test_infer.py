@@ -6,13 +6,15 @@ import shutil
 import numpy as np
 import pytest
 import xarray
+from click.testing import CliRunner
 from closed_forms import CUBIC_VALUES, assert_gaussian, cubic_job, linear_posterior
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MODELS, STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
-from user_models import CUBIC, LONG
+from user_models import CUBIC, LONG, monthly
 
 import hpcal
+from hpcal.cli import main
 from hpcal.methods.neural import fitting
 from hpcal.runtime import worker
 
@@ -123,3 +125,41 @@ def test_a_new_series_goes_through_the_runs_summary(tmp_path, summary):
     again = hpcal.infer(own.status.run, values, job=job if "python" in summary else None)
     assert again.verdict == own.verdict == "ok"
     assert_gaussian(draws_of(again), draws_of(own).mean(axis=0), np.cov(draws_of(own).T), 0.12)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_clear"),
+    [
+        *((text, True) for text in ("-1,.5,0,1,2", "-1 , .5,\n0,  1,2,", "[-1 .5 0\t1 2]\n")),
+        ("-1;0.5;0;1;2", True),
+        *((text, False) for text in ("-1;0,5;0;1;2", "-1 0,5 0 1", "-1,,.5,0,1,2")),
+    ],
+)
+def test_values_are_read_as_typed_unless_that_is_ambiguous(run, text, is_clear):
+    result = CliRunner().invoke(main, ["infer", str(run), "--json", f"--values={text}"])
+    if is_clear:
+        expected = hpcal.infer(run, [-1, 0.5, 0, 1, 2]).to_dict()["parameters"]
+        assert json.loads(result.stdout)["parameters"] == expected
+    else:
+        assert "is not a list of numbers" in result.stderr
+
+
+def test_a_record_may_have_other_months_but_not_more(tmp_path):
+    values = monthly({"memory": 0.8}, np.random.default_rng(0))
+
+    def table(year):
+        rows = [f"{year + i // 12} {i % 12 + 1} 27 {x}" for i, x in enumerate(values)]
+        (path := tmp_path / f"{year}.txt").write_text("\n".join(["YR MON NINO3.4 ANOM", *rows]))
+        return {"file": path, "column": "NINO3.4"}
+
+    priors = {"memory": {"prior": "uniform", "lower": 0, "upper": 0.95}}
+    observations = table(1980) | {"start": "1980-01", "end": "1999-12"}
+    job = python_job("monthly", priors, observations) | {"summary": {"kind": "enso_statistics"}}
+    run = calibrated(job | NPE, tmp_path).status.run
+    assert hpcal.infer(run, table(2000)).parameters == hpcal.infer(run, values).parameters
+    observed = xarray.load_dataset(run / "posterior.nc", group="observed_data")["summary"]
+    given = {"statistics": observed.to_series().to_dict(), "start": "1950-01"}
+    same = hpcal.infer(run, given | {"end": "1969-12"})
+    assert same.parameters["memory"] == pytest.approx(hpcal.infer(run, values).parameters["memory"])
+    with pytest.raises(hpcal.BadInput, match="240 values, and these are 120"):
+        hpcal.infer(run, given | {"end": "1959-12"})

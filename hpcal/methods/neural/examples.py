@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import stats
 
 from hpcal.arrays import Floats, Integers, Mask
+from hpcal.covariance import Covariance
 from hpcal.errors import BadInput
 from hpcal.methods import Problem, RoundsPlan
 from hpcal.methods.linear import Cloud
@@ -22,6 +24,10 @@ FEW_RUNS = 2000
 VALUES_AT_ONCE = 1_000_000
 FRAME_VALUES = 5_000_000  # of the runs that set a frame
 SERIES_FOR_GPU = 1000  # values
+RUNS_FOR_BLUR = 1000
+RECURRING = 0.1  # the share of repeats that marks an output as discrete
+BLUR = 0.35  # an sd, in steps from one level to the next
+FINEST = 0.02  # of the spread: a step where the other values are continuous
 
 
 def device_for(problem: Problem[RoundsPlan]) -> str:
@@ -70,10 +76,25 @@ class Table:
         return plan.name == "nre" or (plan.name != "nle" and not self.is_drawn.all())
 
 
+def _training_noise(problem: Problem[RoundsPlan], table: Table) -> Covariance:
+    """A likelihood would be spikes at values that recur, such as counts: those are blurred."""
+    observed = problem.observed
+    if problem.plan.name != "nle":
+        return observed.noise
+    blur = np.zeros(len(observed.values))
+    outputs = table.outputs(np.arange(len(table.z))[-RUNS_FOR_BLUR:])
+    for index in np.flatnonzero(observed.noise.variances <= observed.floor):
+        levels = np.unique(outputs[:, index])
+        if 1 < len(levels) < (1 - RECURRING) * len(outputs):
+            near = levels[np.argsort(np.abs(levels - observed.values[index]))[:2]]
+            blur[index] = BLUR * max(np.ptp(near), FINEST * stats.iqr(outputs[:, index]))
+    return observed.noise.plus(blur**2)
+
+
 def frame_for(problem: Problem[RoundsPlan], table: Table) -> Frame:
     plan, rows = problem.plan, np.flatnonzero(~held_out(len(table.z)))
     rows = rows[:: 1 + len(rows) // max(FRAME_VALUES // table.summaries.shape[1], FEW_RUNS)]
-    points, noise = as_inputs(problem, table.z[rows]), problem.observed.noise
+    points, noise = as_inputs(problem, table.z[rows]), _training_noise(problem, table)
     frame = Frame.of(points, table.outputs(rows), noise, plan)
     if not table.is_contrastive(plan):
         return frame
@@ -83,7 +104,7 @@ def frame_for(problem: Problem[RoundsPlan], table: Table) -> Frame:
 def examples_for(problem: Problem[RoundsPlan], table: Table, frame: Frame, seed: int) -> Examples:
     plan, is_contrastive = problem.plan, table.is_contrastive(problem.plan)
     points, values = as_inputs(problem, table.z), table.values(frame)
-    noise, is_drawn = frame.scaling.noise(problem.observed.noise), table.is_drawn
+    noise, is_drawn = frame.scaling.noise(_training_noise(problem, table)), table.is_drawn
     of_points = frame.likelihood_pairs if plan.name == "nle" else frame.posterior_pairs
 
     def pairs(rows: Integers, rng: np.random.Generator) -> Pairs:

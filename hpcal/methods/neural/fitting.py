@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcal.arrays import Floats, Mask
-from hpcal.errors import HpcalError
 from hpcal.methods import Problem, RoundsPlan, Runs
 from hpcal.methods.failures import usable
 from hpcal.methods.linear import Cloud
@@ -50,9 +49,12 @@ class Data:
         takes_any = plan.name in ("nle", "nre") or plan.proposal == "atomic"
         kept = usable(runs, problem.observed) & (drawn | takes_any)
         kept[kept] = _near(regions, z[kept])
-        if kept.sum() < max(2 * HELD_OUT_EVERY, len(problem.prior) + HELD_OUT_EVERY):
-            raise HpcalError(f"only {kept.sum()} runs are fit to train on: allow more simulations")
         return Data(Table(z[kept], runs.summary, np.flatnonzero(kept), drawn[kept]), z, runs.sound)
+
+    @property
+    def is_enough(self) -> bool:
+        count, size = self.table.z.shape
+        return count >= max(2 * HELD_OUT_EVERY, size + HELD_OUT_EVERY)
 
 
 def _near(regions: tuple[Region, ...], z: Floats) -> Mask:

@@ -17,6 +17,8 @@ from hpcal.methods.neural.scaling import Scaling, squashed
 
 FEWEST_FEATURES = 64  # that more outputs are reduced to, or twice the parameters
 FEWEST_MODELLED = 40  # the same, for a likelihood
+RUNS_PER_NOISY_FEATURE = 150  # with fewer, a network learns its runs by their noise
+FEW = 12  # features, which any number of runs affords
 LEAST_PLAIN = 0.8  # of the runs
 
 
@@ -37,10 +39,12 @@ class Frame:
     def of(points: Floats, outputs: Floats, noise: Covariance, plan: RoundsPlan) -> "Frame":
         size, is_series, is_likelihood = points.shape[1], plan.learns_summary, plan.name == "nle"
         most = max(FEWEST_MODELLED if is_likelihood else FEWEST_FEATURES, 2 * size)
-        scaling = Scaling.of(outputs, noise, outputs.shape[1] if is_series else most)
+        affordable = np.clip(len(points) // RUNS_PER_NOISY_FEATURE, max(FEW, 2 * size), most)
+        limits = most, most if is_likelihood else int(affordable)
+        scaling = Scaling.of(outputs, noise, *((outputs.shape[1],) * 2 if is_series else limits))
         values, noise, reduction = scaling(outputs), scaling.noise(noise), None
         if is_series:
-            reduction = Scaling.of(values, noise, most)
+            reduction = Scaling.of(values, noise, *limits)
             values, noise = reduction(values), reduction.noise(noise)
         # Beside later rounds, some runs of the first are freaks, and squashing would bend the line.
         is_plain = np.all(squashed(values) == values, axis=1)

@@ -1,7 +1,7 @@
-"""start = "eki": the ensemble marks out a region, and the rounds draw from the prior within it.
+"""start = "eki": the ensemble marks out a region, and the first round draws the prior within it.
 
-The ensemble's own runs are no draws of a known proposal. Within the region the proposal is the
-user's prior, so the plain loss needs no other correction.
+Within the region that proposal is the user's prior, so the plain loss needs no other correction.
+The ensemble's own runs are no draws of a known proposal, and serve only the atomic loss.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from hpcal.methods.neural.region import Region
 from hpcal.methods.sampling.mixture import Mixture
 
 WIDENING = 1.5  # an ensemble is less sure of its own width than a flow
+LEAST_SOUND = 1 / 3  # of an ensemble that can be followed
 GOOD_FIT = 0.25  # a quantile of the ensemble's misfits
 
 
@@ -42,6 +43,8 @@ def searched(
     """
     before = search.stage
     assert before
+    if batches[-1].sound.mean() < LEAST_SOUND:
+        return replace(search, stage=None)
     region = None
     if before.iteration:
         region = Region.around(Mixture.of_groups([before.ensemble]), before.ensemble, WIDENING)

@@ -139,6 +139,8 @@ class Network:
         if self.estimator.summary.readers:
             summary = self.estimator.summary(self._tensor(context))
             context = summary.detach().numpy()
+        else:
+            context = context[:, : self.shape.features]
         embedded, trunk_back = fused.perceptron(self._trunk, _columns(context))
         # A single context, such as the observations, serves all the targets.
         padded = -(-count // STRIP) * STRIP

@@ -9,6 +9,7 @@ from hpcal.covariance import Covariance
 from hpcal.methods.linear import Cloud
 
 RIDGES = np.r_[0, np.logspace(-6, 3, 19)]  # as a noise variance on each input
+MOST_SPENT = 0.6  # degrees of freedom for each run
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class Regression:
             parts = [errors, noise @ slope, target_noise.root_matrix(), 1e-13 * np.diag(y.std(0))]
             return slope, np.ascontiguousarray(np.linalg.qr(np.concatenate(parts), mode="r"))
 
-        slope, axes = min(map(fitted, RIDGES), key=lambda fit: np.linalg.slogdet(fit[1])[1])
+        # A fit that passes through all its runs leaves nothing by which to judge it.
+        spent = squares.sum(axis=0) @ (sizes[:, None] ** 2 / (sizes[:, None] ** 2 + count * RIDGES))
+        ridges = RIDGES[spent <= max(MOST_SPENT * count, spent[-1])]
+        slope, axes = min(map(fitted, ridges), key=lambda fit: np.linalg.slogdet(fit[1])[1])
         centre = targets.mean(axis=0) - inputs.mean(axis=0) @ slope
         return Regression(slope, Cloud(centre, axes, np.linalg.inv(axes)))
 

@@ -1,8 +1,7 @@
 """The neural methods' loop: simulate a round, learn, draw from the posterior, and narrow the prior.
 
-Each round after the first is drawn from the prior, cut to a region around the last posterior
-(Deistler et al. 2022). With the atomic loss it is drawn from that posterior
-(Greenberg et al. 2019).
+With the atomic loss, each round after the first is drawn from the last posterior (Greenberg et al.
+2019). Otherwise it is drawn from the prior, cut to a region around that (Deistler et al. 2022).
 """
 
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcal.arrays import Floats
+from hpcal.errors import HpcalError
 from hpcal.methods import Conclusion, Problem, RoundsPlan, Runs
 from hpcal.methods.neural.amortised import Amortised
 from hpcal.methods.neural.examples import device_for
@@ -80,8 +80,13 @@ def update(
     if state.posterior:
         return _drawn(problem, state, runs, rng)
     assert state.data
-    fitting = state.fitting or start_fitting(problem, state.data, rng)
     is_last = runs >= problem.plan.simulations
+    if not state.data.is_enough:
+        if not is_last:
+            return _from_cut_prior(problem, state, runs, rng)
+        count = len(state.data.table.z)
+        raise HpcalError(f"only {count} runs are fit to train on: allow more simulations")
+    fitting = state.fitting or start_fitting(problem, state.data, rng)
     return replace(state, fitting=fitted(problem, fitting, state.data, is_last, rng))
 
 
