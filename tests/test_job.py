@@ -95,4 +95,4 @@ def test_each_shipped_job_runs_at_a_small_size(tmp_path, job):
     text = job.read_text().partition("[method]")[0] + f'[method]\nname = "{name}"\nsimulations = 60'
     (small := tmp_path / job.name).write_text(text)
     assert hpcal.calibrate(small, progress=False).status.state == "finished"
-    assert load_job(job).method.name == "ces"
+    assert load_job(job).method.name == ("npe" if job.stem == "cz-npe" else "ces")

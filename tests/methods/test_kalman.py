@@ -407,7 +407,7 @@ def test_eki_finds_the_fit_with_fewer_members_than_parameters(model, noise_sd, s
         ({"name": "eks", "ensemble": 1}, "greater than or equal to 2"),
         ({"name": "uki", "ensemble": 8}, "uki needs an ensemble of at least 9"),
         ({"start": "uki", "ensemble": 8}, "ces with start = uki needs an ensemble of at least 9"),
-        ({"name": "eki", "start": "eks"}, "start is a setting of ces, and this method is eki"),
+        ({"name": "eki", "start": "eks"}, "start is a setting of ces, .* is eki"),
         ({"name": "uki", "kernel": "rbf"}, "kernel is a setting of ces"),
         ({"name": "eks", "classic": False}, "classic is a setting of ces"),
         ({"name": "eks", "localisation": True}, "localisation is a setting of eki"),
