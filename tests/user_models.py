@@ -126,3 +126,7 @@ def counts(theta, rng):
 
 def monthly(theta, rng):
     return red_noise(theta, rng)[:240]
+
+
+def quiet_at_zero(theta, rng):
+    return theta["x"] * rng.standard_normal(3)

@@ -14,6 +14,7 @@ _NO_NOISE = (
     "the model gives the same output every time, so the observations need an error: "
     "give observations.noise_sd"
 )
+_PROBES = (0.0, 2), (0.7, 4), (-0.9, 4)  # a place in the prior, in sds, and the runs there
 
 
 def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Observed:
@@ -29,11 +30,23 @@ def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Obser
             raise BadInput(f"the model fails at observations.truth: {error}") from None
     with stop.interruptible():
         observed = observe(target, job.seed, outputs[0] if outputs else None)
-    if truth is None and target.needs_noisy_model:
-        try:
-            outputs = dispatcher.run_apart(job.prior.medians(), 2)
-        except FailedRun:
-            return observed  # it may fail only there; the first batch will tell
-    if target.needs_noisy_model and np.array_equal(outputs[0], outputs[1]):
+    if target.needs_noisy_model and not (_differ(outputs) or _may_be_noisy(job, dispatcher)):
         raise BadInput(_NO_NOISE)
     return observed
+
+
+def _differ(outputs: list[Floats]) -> bool:
+    return any(not np.array_equal(outputs[0], output) for output in outputs)
+
+
+def _may_be_noisy(job: Job, dispatcher: Dispatcher) -> bool:
+    """One place cannot say no: the noise may vanish there, and counts may agree by chance."""
+    prior = job.prior
+    for z, runs in _PROBES:
+        values = prior.from_normal(np.full(len(prior), z)).tolist()
+        try:
+            if _differ(dispatcher.run_apart(dict(zip(prior.names, values, strict=True)), runs)):
+                return True
+        except FailedRun:
+            return True  # it may fail only there; the first batch will tell
+    return False

@@ -159,6 +159,12 @@ def test_a_model_that_fails_on_most_of_the_prior_is_calibrated(tmp_path, method,
     assert middle == pytest.approx(-0.11, abs=0.08)  # the exact sd
 
 
+@pytest.mark.parametrize("observations", [{"values": [1, -2, 0.5]}, {"truth": {"x": 0}}])
+def test_noise_that_vanishes_in_one_place_is_still_noise(tmp_path, observations):
+    job = python_job("quiet_at_zero", {"x": STANDARD_NORMAL}, observations)
+    assert learned(job, "npe", tmp_path, 100).status.simulations == 100
+
+
 def test_noise_that_carries_an_observation_past_a_bound_is_no_misfit(tmp_path):
     job = python_job("identity", {"x": UNIT}, {"values": [1.025], "noise_sd": 0.01})
     trained = hpcal.TrainedRun(learned(job, "npe", tmp_path, 2000).status.run)
