@@ -122,8 +122,9 @@ class Prior:
         logarithm = x.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
         return np.exp(logarithm, out=x.clip(*self.bounds), where=self._logarithmic)
 
-    def medians(self) -> dict[str, float]:
-        return dict(zip(self.names, self.from_normal(np.zeros(len(self))).tolist(), strict=True))
+    def at(self, z: float) -> dict[str, float]:
+        """Each parameter that many sds out in its prior. Zero gives the medians."""
+        return dict(zip(self.names, self.from_normal(np.full(len(self), z)).tolist(), strict=True))
 
     def scaled(self, theta: Floats) -> Floats:
         return np.log(theta, out=theta.copy(), where=self._logarithmic)

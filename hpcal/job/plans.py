@@ -81,7 +81,8 @@ def rounds_plan(method: "MethodSettings", parameters: int, learns_summary: bool)
     if method.keep and method.keep >= budget:
         raise ValueError(f"method: keep must be less than the {budget} simulations")
     options = method.model_dump(include=ROUNDS_OPTIONS, exclude_none=True)
-    options.setdefault("proposal", "atomic" if method.name in ("npe", "snpe") else "truncated")
+    if method.name in ("npe", "snpe"):
+        options.setdefault("proposal", "atomic")
     options |= {"ensemble": ensemble, "iterations": iterations, "learns_summary": learns_summary}
     return RoundsPlan(method.name, budget, rounds, method.draws, **options)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, Self
+from typing import Any, ClassVar, Generic, Protocol, Self
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -26,6 +26,8 @@ class Observed:
 
 @dataclass(frozen=True)
 class KalmanPlan:
+    MOST_FAILURES: ClassVar[float] = 2 / 3  # of a batch: an ensemble needs its members
+
     ensemble: int
     iterations: int
     draws: int
@@ -43,6 +45,8 @@ class KalmanPlan:
 @dataclass(frozen=True)
 class RoundsPlan:
     """Of the neural methods and abc. The rounds share what is left of the budget equally."""
+
+    MOST_FAILURES: ClassVar[float] = 0.95  # draws of the prior only need to be enough
 
     name: str
     simulations: int

@@ -13,7 +13,7 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, KalmanPlan, Method, Observed, Problem, RoundsPlan, Stock
+from hpcal.methods import Conclusion, Method, Observed, Problem, Stock
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -30,8 +30,6 @@ from hpcal.store.record import Record
 from hpcal.store.seals import glance
 from hpcal.store.upkeep import set_aside
 
-# Of a batch. An ensemble needs its members, while draws of the prior only need to be enough.
-MOST_FAILURES = {KalmanPlan: 2 / 3, RoundsPlan: 0.95}
 SAVE_EVERY = 1.0  # seconds of thinking, at least
 THINKING_PER_SAVING = 20
 
@@ -179,4 +177,4 @@ class Loop:
 
     def _has_mostly_failed(self, parts: Sequence[Part], size: int) -> bool:
         failed = sum(len(part.failures) for part in parts)
-        return failed > 0 and failed > min(MOST_FAILURES[type(self.record.plan)] * size, size - 2)
+        return failed > 0 and failed > min(self.record.plan.MOST_FAILURES * size, size - 2)

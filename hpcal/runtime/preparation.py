@@ -41,11 +41,9 @@ def _differ(outputs: list[Floats]) -> bool:
 
 def _may_be_noisy(job: Job, dispatcher: Dispatcher) -> bool:
     """One place cannot say no: the noise may vanish there, and counts may agree by chance."""
-    prior = job.prior
     for z, runs in _PROBES:
-        values = prior.from_normal(np.full(len(prior), z)).tolist()
         try:
-            if _differ(dispatcher.run_apart(dict(zip(prior.names, values, strict=True)), runs)):
+            if _differ(dispatcher.run_apart(job.prior.at(z), runs)):
                 return True
         except FailedRun:
             return True  # it may fail only there; the first batch will tell

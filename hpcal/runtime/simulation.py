@@ -101,7 +101,7 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
         normal = generator(job.seed, Stage.PRIOR_DRAWS).standard_normal((draws, len(prior)))
         theta = dict(zip(prior.names, prior.from_normal(normal).T, strict=True))
     elif prior and not job.model.standard:
-        theta = {name: np.array([median]) for name, median in prior.medians().items()}
+        theta = {name: np.array([median]) for name, median in prior.at(0.0).items()}
     held = job.model.fixed | dict(values)
     return theta | {name: np.full(draws or 1, float(value)) for name, value in held.items()}
 

@@ -39,12 +39,15 @@ class Frame:
     def of(points: Floats, outputs: Floats, noise: Covariance, plan: RoundsPlan) -> "Frame":
         size, is_series, is_likelihood = points.shape[1], plan.learns_summary, plan.name == "nle"
         most = max(FEWEST_MODELLED if is_likelihood else FEWEST_FEATURES, 2 * size)
-        affordable = np.clip(len(points) // RUNS_PER_NOISY_FEATURE, max(FEW, 2 * size), most)
-        limits = most, most if is_likelihood else int(affordable)
-        scaling = Scaling.of(outputs, noise, *((outputs.shape[1],) * 2 if is_series else limits))
+        by_runs = max(len(points) // RUNS_PER_NOISY_FEATURE, FEW, 2 * size)
+        affordable = most if is_likelihood else min(by_runs, most)
+        if is_series:
+            scaling = Scaling.of(outputs, noise, outputs.shape[1], outputs.shape[1])
+        else:
+            scaling = Scaling.of(outputs, noise, most, affordable)
         values, noise, reduction = scaling(outputs), scaling.noise(noise), None
         if is_series:
-            reduction = Scaling.of(values, noise, *limits)
+            reduction = Scaling.of(values, noise, most, affordable)
             values, noise = reduction(values), reduction.noise(noise)
         # Beside later rounds, some runs of the first are freaks, and squashing would bend the line.
         is_plain = np.all(squashed(values) == values, axis=1)

@@ -15,7 +15,6 @@ from hpcal.methods.neural.region import Region
 from hpcal.methods.sampling.mixture import Mixture
 
 WIDENING = 1.5  # an ensemble is less sure of its own width than a flow
-LEAST_SOUND = 1 / 3  # of an ensemble that can be followed
 GOOD_FIT = 0.25  # a quantile of the ensemble's misfits
 
 
@@ -43,7 +42,7 @@ def searched(
     """
     before = search.stage
     assert before
-    if batches[-1].sound.mean() < LEAST_SOUND:
+    if np.mean(~batches[-1].sound) > KalmanPlan.MOST_FAILURES:
         return replace(search, stage=None)
     region = None
     if before.iteration:

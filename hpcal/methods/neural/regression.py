@@ -30,18 +30,18 @@ class Regression:
         left, sizes = left[:count], sizes.clip(1e-12 * sizes[0])
         along, squares = left.T @ y, left**2
 
-        def fitted(ridge: float) -> tuple[Floats, Floats]:
-            kept = sizes**2 / (sizes**2 + count * ridge)
+        def fitted(kept: Floats) -> tuple[Floats, Floats]:
             slope = right.T @ (along * (kept / sizes)[:, None])
             unexplained = (1 - 1 / count - squares @ kept).clip(1e-3)
             errors = (y - x @ slope) / unexplained[:, None] / np.sqrt(count)
             parts = [errors, noise @ slope, target_noise.root_matrix(), 1e-13 * np.diag(y.std(0))]
             return slope, np.ascontiguousarray(np.linalg.qr(np.concatenate(parts), mode="r"))
 
+        shares = sizes**2 / (sizes**2 + count * RIDGES[:, None])  # that each ridge keeps
         # A fit that passes through all its runs leaves nothing by which to judge it.
-        spent = squares.sum(axis=0) @ (sizes[:, None] ** 2 / (sizes[:, None] ** 2 + count * RIDGES))
-        ridges = RIDGES[spent <= max(MOST_SPENT * count, spent[-1])]
-        slope, axes = min(map(fitted, ridges), key=lambda fit: np.linalg.slogdet(fit[1])[1])
+        spent = shares @ squares.sum(axis=0)
+        shares = shares[spent <= max(MOST_SPENT * count, spent[-1])]
+        slope, axes = min(map(fitted, shares), key=lambda fit: np.linalg.slogdet(fit[1])[1])
         centre = targets.mean(axis=0) - inputs.mean(axis=0) @ slope
         return Regression(slope, Cloud(centre, axes, np.linalg.inv(axes)))
 
