@@ -10,7 +10,16 @@ from typing import Any
 
 import click
 import numpy as np
-from accuracy import CUBIC, JS_DRAWS, SEEDS, closed_form, costs_text, js_distance, sine_weights
+from accuracy import (
+    CUBIC,
+    JS_DRAWS,
+    SEEDS,
+    closed_form,
+    costs_text,
+    js_distance,
+    shipped_trial,
+    sine_weights,
+)
 from loky import ProcessPoolExecutor
 from neural_tasks import OBSERVATIONS, REFERENCE_DRAWS, c2st, sbibm_option, task
 from trials import Trial, calibrated, first_seed_option, for_seeds, shipped
@@ -34,14 +43,6 @@ STARTS = {"snpe": {"name": "snpe"}, "hybrid": {"name": "snpe", "start": "eki"}}
 proposal_option = click.option("--proposal", type=click.Choice(["truncated", "atomic"]))
 
 
-def with_method(name: str, seed: int, method: dict[str, Any]) -> dict[str, Any]:
-    return shipped(name, seed) | {"method": method}
-
-
-def shipped_trial(name: str, method: dict[str, Any], seed: int) -> Trial:
-    return calibrated(with_method(name, seed, method))
-
-
 def sbibm_score(name: str, method: dict[str, Any], folder: Path, first: int, number: int) -> float:
     problem = task(name, number, folder)
     trial = calibrated(problem.job | {"seed": first + number, "method": method})
@@ -54,7 +55,7 @@ def cz_truth(seed: int) -> float:
 
 
 def cz_trial(method: dict[str, Any], seed: int) -> Trial:
-    job = with_method("cz-npe", seed, method)
+    job = shipped("cz-npe", seed, **method)
     job["observations"]["truth"] = {"gam2": cz_truth(seed)}
     return calibrated(job)
 

@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 from closed_forms import (
     CUBIC_PRIORS,
-    CUBIC_VALUES,
     assert_cubic,
     assert_gaussian,
+    awkward_cubic_job,
+    banana_case,
+    correlated_case,
     cubic_job,
-    linear_posterior,
+    long_case,
+    narrow_case,
+    rough_case,
 )
 from scipy import stats
 from support import ROOT, STANDARD_NORMAL, calibrated, draws_of, python_job
-from user_models import CUBIC, LONG, RAMP, rough
+from user_models import LONG
 
 import hpcal
 
@@ -34,11 +38,8 @@ def test_fifty_runs_are_enough_for_a_linear_model(tmp_path):
 
 
 def test_correlated_noise_and_discrepancy_add_up(tmp_path):
-    noise = 0.01 * 0.7 ** np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
-    job = cubic_job()
-    job["observations"] = {"values": CUBIC_VALUES, "noise_cov": noise, "discrepancy_sd": 0.05}
-    expected = linear_posterior(CUBIC, CUBIC_VALUES, noise + 0.05**2 * np.eye(5))
-    assert_gaussian(draws_of(calibrated(job, tmp_path)), *expected)
+    job, exact = correlated_case()
+    assert_gaussian(draws_of(calibrated(job, tmp_path)), *exact)
 
 
 def test_noise_that_the_model_draws_is_counted_once(tmp_path):
@@ -49,30 +50,22 @@ def test_noise_that_the_model_draws_is_counted_once(tmp_path):
 
 
 def test_units_offsets_and_constant_outputs_change_nothing(tmp_path):
-    job = cubic_job("awkward_cubic")
-    job["parameters"] = CUBIC_PRIORS | {
-        "a": STANDARD_NORMAL | {"sd": 1e-4},
-        "b": STANDARD_NORMAL | {"sd": 1e9},
-    }
-    job["observations"]["values"] = np.r_[CUBIC_VALUES + np.array([1e9, 0, 0, 0, 0]), 7]
-    assert_cubic(draws_of(calibrated(job, tmp_path)) * [1e4, 1e-9, 1, 1])
+    job, units = awkward_cubic_job()
+    assert_cubic(draws_of(calibrated(job, tmp_path)) * units)
 
 
 def test_a_posterior_far_narrower_than_the_prior_is_found(tmp_path):
-    job, values = cubic_job(), CUBIC @ [0.9, -0.5, -0.1, 0.3]
-    job["observations"] = {"values": values, "noise_sd": 1e-8}
+    job, exact = narrow_case()
     result = calibrated(job, tmp_path)
     assert result.verdict == "ok"
-    assert_gaussian(draws_of(result), *linear_posterior(CUBIC, values, 1e-16 * np.eye(5)))
+    assert_gaussian(draws_of(result), *exact)
 
 
 def test_more_outputs_than_runs_are_reduced_without_loss(tmp_path):
-    values = LONG @ [0.3, -1] + np.random.default_rng(0).standard_normal(600)
-    observations = {"values": values, "noise_sd": 1}
-    job = python_job("long_series", dict.fromkeys("xy", STANDARD_NORMAL), observations)
+    job, exact = long_case()
     result = calibrated(job, tmp_path)
     assert result.verdict == "ok"
-    assert_gaussian(draws_of(result), *linear_posterior(LONG, values, np.eye(600)))
+    assert_gaussian(draws_of(result), *exact)
 
 
 def test_runs_that_fail_at_random_leave_the_posterior_alone(tmp_path):
@@ -108,13 +101,8 @@ def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, prior, distri
 
 
 def test_a_curved_posterior_matches_quadrature(tmp_path):
-    observations = {"values": [0.2, 1.0], "noise_sd": [0.7, 0.1]}
-    job = python_job("banana", dict.fromkeys("xy", STANDARD_NORMAL), observations, iterations=10)
-    x, y = np.meshgrid(np.linspace(-3, 3, 601), np.linspace(-5, 3, 801))
-    squares = x**2 + y**2 + ((x - 0.2) / 0.7) ** 2 + ((y + x**2 - 1) / 0.1) ** 2
-    weights, points = np.exp(-squares.ravel() / 2), np.stack([x.ravel(), y.ravel()])
+    job, (mean, covariance) = banana_case(iterations=10)
     draws = draws_of(calibrated(job, tmp_path))
-    mean, covariance = np.average(points, 1, weights), np.cov(points, aweights=weights)
     assert_gaussian(draws, mean, covariance, within=0.1)
     assert np.std(draws[:, 1] + draws[:, 0] ** 2) == pytest.approx(0.1, rel=0.1)
 
@@ -142,11 +130,8 @@ def test_plateaus_between_jumps_are_not_taken_for_information(tmp_path):
 
 def test_roughness_counts_with_its_full_covariance(tmp_path):
     """Γ alone gives a sd of 0.004 here, and Γ with the residual variances 0.07."""
-    values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
-    observations = {"values": values, "noise_sd": 0.02}
-    job = python_job("rough", {"x": STANDARD_NORMAL}, observations, ensemble=100, iterations=10)
+    job, (mean, covariance) = rough_case(ensemble=100, iterations=10)
     result = calibrated(job, tmp_path)
-    mean, covariance = linear_posterior(RAMP[:, None], values, 0.3**2 + 2 * 0.02**2 * np.eye(20))
     row, sd = result.parameters["x"], covariance.item() ** 0.5
     assert result.verdict == "ok"
     assert row["sd"] == pytest.approx(sd, rel=0.2)

@@ -4,10 +4,10 @@ import tomllib
 
 import numpy as np
 import pytest
-from closed_forms import assert_cubic, assert_gaussian, cubic_job
+from closed_forms import assert_cubic, assert_gaussian, cubic_job, rough_case
 from scipy import stats
 from support import ROOT, STANDARD_NORMAL, calibrated, draws_of, python_job
-from user_models import rough, two_sums
+from user_models import two_sums
 
 from hpcal.job.job import load_job
 from hpcal.observations.target import define_target
@@ -138,9 +138,7 @@ def test_the_classic_form_is_right_for_a_linear_model(tmp_path):
 
 
 def test_the_classic_form_is_overconfident_on_a_rough_model_and_says_so(tmp_path):
-    values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
-    observations = {"values": values, "noise_sd": 0.02}
-    job = python_job("rough", {"x": STANDARD_NORMAL}, observations, classic=True, iterations=3)
+    job, _ = rough_case(classic=True, iterations=3)
     result = calibrated(job, tmp_path)
     assert result.verdict == "unreliable"
     assert "too narrow" in result.status.warnings[-1]

@@ -8,16 +8,20 @@ import numpy as np
 import pytest
 import torch
 from closed_forms import (
-    CUBIC_PRIORS,
     CUBIC_VALUES,
     assert_cubic,
     assert_gaussian,
+    awkward_cubic_job,
+    banana_case,
+    correlated_case,
     cubic_job,
-    linear_posterior,
+    long_case,
+    narrow_case,
+    rough_case,
 )
 from scipy import stats
 from support import STANDARD_NORMAL, calibrated, draws_of, python_job
-from user_models import CUBIC, LINE, LONG, RAMP, noisy_line, red_noise, rough, two_sums
+from user_models import LINE, noisy_line, red_noise, two_sums
 
 import hpcal
 from hpcal.methods.neural import fitting
@@ -81,29 +85,19 @@ def test_no_posterior_lies_where_the_model_fails(tmp_path, method):
 
 @every_loss
 def test_units_offsets_and_constant_outputs_change_nothing(tmp_path, method):
-    job = cubic_job("awkward_cubic")
-    job["parameters"] = CUBIC_PRIORS | {
-        "a": STANDARD_NORMAL | {"sd": 1e-4},
-        "b": STANDARD_NORMAL | {"sd": 1e9},
-    }
-    job["observations"]["values"] = np.r_[CUBIC_VALUES + np.array([1e9, 0, 0, 0, 0]), 7]
-    assert_cubic(draws_of(learned(job, method, tmp_path)) * [1e4, 1e-9, 1, 1], within=CLOSE)
+    job, units = awkward_cubic_job()
+    assert_cubic(draws_of(learned(job, method, tmp_path)) * units, within=CLOSE)
 
 
 @every_loss
 def test_a_posterior_far_narrower_than_the_prior_is_found(tmp_path, method):
-    job, values = cubic_job(), CUBIC @ [0.9, -0.5, -0.1, 0.3]
-    job["observations"] = {"values": values, "noise_sd": 1e-8}
-    exact = linear_posterior(CUBIC, values, 1e-16 * np.eye(5))
+    job, exact = narrow_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
 @every_loss
 def test_correlated_noise_and_discrepancy_add_up(tmp_path, method):
-    noise = 0.01 * 0.7 ** np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
-    job = cubic_job()
-    job["observations"] = {"values": CUBIC_VALUES, "noise_cov": noise, "discrepancy_sd": 0.05}
-    exact = linear_posterior(CUBIC, CUBIC_VALUES, noise + 0.05**2 * np.eye(5))
+    job, exact = correlated_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
@@ -179,19 +173,14 @@ def test_a_series_shorter_than_a_window_needs_no_learned_summary(tmp_path, metho
 
 @methods(["npe"], ["snpe", "hybrid"])
 def test_roughness_counts_with_its_full_covariance(tmp_path, method):
-    values = rough({"x": 0.4}, None) + 0.02 * np.random.default_rng(0).standard_normal(20)
-    job = python_job("rough", {"x": STANDARD_NORMAL}, {"values": values, "noise_sd": 0.02})
-    exact = linear_posterior(RAMP[:, None], values, 0.3**2 + 2 * 0.02**2 * np.eye(20))
+    job, exact = rough_case()
     # Three times √(outputs/runs).
     assert_gaussian(draws_of(learned(job, method, tmp_path, 2000)), *exact, within=0.3)
 
 
 @methods(["npe"], ["snpe", "nle"])
 def test_600_outputs_are_reduced_without_loss(tmp_path, method):
-    values = LONG @ [0.3, -1] + np.random.default_rng(0).standard_normal(600)
-    priors = dict.fromkeys("xy", STANDARD_NORMAL)
-    job = python_job("long_series", priors, {"values": values, "noise_sd": 1})
-    exact = linear_posterior(LONG, values, np.eye(600))
+    job, exact = long_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
@@ -208,13 +197,8 @@ def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, method):
 
 @methods(["npe"], ["mdn", "snpe", "hybrid", "nle", "nre"])
 def test_a_curved_posterior_matches_quadrature(tmp_path, method):
-    observations = {"values": [0.2, 1.0], "noise_sd": [0.7, 0.1]}
-    job = python_job("banana", dict.fromkeys("xy", STANDARD_NORMAL), observations)
-    x, y = np.meshgrid(np.linspace(-3, 3, 601), np.linspace(-5, 3, 801))
-    squares = x**2 + y**2 + ((x - 0.2) / 0.7) ** 2 + ((y + x**2 - 1) / 0.1) ** 2
-    weights, points = np.exp(-squares.ravel() / 2), np.stack([x.ravel(), y.ravel()])
+    job, (mean, covariance) = banana_case()
     draws = draws_of(learned(job, method, tmp_path, 2000))
-    mean, covariance = np.average(points, 1, weights), np.cov(points, aweights=weights)
     assert_gaussian(draws, mean, covariance, within=CLOSE)
     across = stats.median_abs_deviation(draws[:, 1] + draws[:, 0] ** 2, scale="normal")
     assert across == pytest.approx(0.1, rel=CLOSE)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import xarray
 from click.testing import CliRunner
-from closed_forms import CUBIC_VALUES, assert_gaussian, cubic_job, linear_posterior
+from closed_forms import CUBIC_VALUES, assert_gaussian, cubic_job, linear_posterior, long_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import MODELS, STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
-from user_models import CUBIC, LONG, monthly
+from support import MODELS, calibrated, draws_of, python_job, run_command
+from user_models import CUBIC, monthly
 
 import hpcal
 from hpcal.cli import main
@@ -118,9 +118,8 @@ def test_a_noise_matrix_comes_from_the_runs_job(tmp_path):
     ],
 )
 def test_a_new_series_goes_through_the_runs_summary(tmp_path, summary):
-    values = LONG @ [0.3, -1] + np.random.default_rng(0).standard_normal(600)
-    priors, observations = dict.fromkeys("xy", STANDARD_NORMAL), {"values": values, "noise_sd": 1}
-    job = python_job("long_series", priors, observations) | NPE | {"summary": summary}
+    job = long_case()[0] | NPE | {"summary": summary}
+    values = job["observations"]["values"]
     own = calibrated(job, tmp_path)
     again = hpcal.infer(own.status.run, values, job=job if "python" in summary else None)
     assert again.verdict == own.verdict == "ok"
