@@ -116,6 +116,6 @@ class Estimator(nn.Module):
         if self.shape.kind == "classifier":
             return nn.functional.logsigmoid(targets * self.head(embedded))[..., 0]
         if self.shape.kind == "ratio":
-            logits = self.head(targets, embedded.expand(len(targets), -1, -1))
+            logits = self.head(targets, embedded.expand(*targets.shape[:2], -1))
             return logits - torch.sum(targets**2 / 2 + LOG_ROOT_TWO_PI, dim=-1)
         return self.head.log_prob(targets, embedded)
