@@ -47,7 +47,7 @@ def test_the_fused_score_and_gradient_are_those_of_sbis_estimator(
     for network.is_fused in True, False:
         scores, backward = network.differentiable(targets, context)
         backward(by_score.copy())
-        results.append((scores, network.gradient.copy()))
+        results.append((scores, network.gradient.copy(), network.scores(targets, context[:1])))
     for fused, plain in zip(*results, strict=True):
         assert np.abs(fused - plain).max() < 1e-3 * np.abs(plain).max()
 

@@ -1,7 +1,6 @@
 """An estimator whose weights are one NumPy array, which is all that a checkpoint needs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,22 +12,10 @@ from hpcal.compiled.simd import STRIP
 from hpcal.methods.neural import fused
 from hpcal.methods.neural.estimators import Estimator, Shape
 from hpcal.methods.neural.kernels import BINS
+from hpcal.methods.seeding import seeded
 
 VALUES_AT_ONCE = 250_000  # of a layer's results
 SETTINGS = 3 * BINS + 1  # of a transform, for each target
-
-
-@contextmanager
-def _seeded(rng: np.random.Generator, device: str) -> Iterator[None]:
-    """sbi draws from torch's global generator, which is the user's."""
-    with torch.random.fork_rng([torch.cuda.current_device()] if device == "cuda" else []):
-        generators = [torch.default_generator]
-        if device == "cuda":
-            generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
-        seed = int(rng.integers(2**62))
-        for generator in generators:
-            generator.manual_seed(seed)
-        yield
 
 
 def _linear_parts(module: nn.Module) -> list[nn.Linear]:
@@ -48,7 +35,7 @@ class Network:
 
     def __init__(self, shape: Shape, device: str, rng: np.random.Generator) -> None:
         self.shape, self.device = shape, device
-        with _seeded(rng, "cpu"):
+        with seeded(rng, "cpu"):
             self.estimator = Estimator(shape)
         parts = _linear_parts(self.estimator)
         self.sizes = [(part.out_features, part.in_features + 1) for part in parts]
@@ -175,7 +162,7 @@ class Network:
     def draw(self, count: int, context: Floats, rng: np.random.Generator) -> Floats:
         """(count, n, targets), for n contexts."""
         step = max(4 * VALUES_AT_ONCE // (SETTINGS * self.shape.targets * len(context)), 1)
-        with torch.no_grad(), _seeded(rng, self.device):
+        with torch.no_grad(), seeded(rng, self.device):
             estimator = self._on_device()
             embedded = estimator.embedded(self._tensor(context))
             sizes = [min(step, count - start) for start in range(0, count, step)]
