@@ -10,6 +10,7 @@ from hpcal.methods import Observed, Runs
 from hpcal.methods.linear import Cloud
 
 SIGNIFICANT = 3.0  # sds
+FEW_RUNS, NEIGHBOURS, SHUFFLES, BY_CHANCE = 150, 3, 2000, 0.002
 CLOSEST_RUNS = 5000
 RUNS_FOR_SPREAD = 300
 ABSURD = 1000.0  # times the spread of the other runs
@@ -32,11 +33,22 @@ def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Float
     if not failed.any():
         return None
     white = focus.whiten(points)
-    neighbours = KDTree(white).query(white[failed], k=2)[1][:, 1]
+    return nearest_is(failed, points, focus) if _lie_together(failed, white) else None
+
+
+def _lie_together(failed: Mask, white: Floats) -> bool:
+    """Whether failed runs have failed neighbours more often than by chance."""
+    if NEIGHBOURS < len(white) <= FEW_RUNS:  # too few for the normal approximation
+        neighbours = KDTree(white).query(white, k=NEIGHBOURS + 1)[1][:, 1:]
+        shuffled = np.random.default_rng(0).permuted(np.tile(failed, (SHUFFLES, 1)), axis=1)
+        marks = np.vstack([failed, shuffled])
+        pairs = np.sum(marks[:, :, None] & marks[:, neighbours], axis=(1, 2))
+        return bool(np.mean(pairs[1:] >= pairs[0]) < BY_CHANCE)
+    nearest = KDTree(white).query(white[failed], k=2)[1][:, 1]
     rate, count = failed.mean(), failed.sum()
     # Neighbours come in mutual pairs, which doubles the variance of their count.
     by_chance = count * rate + 2 + SIGNIFICANT * np.sqrt(2 * count * rate * (1 - rate))
-    return nearest_is(failed, points, focus) if failed[neighbours].sum() > by_chance else None
+    return bool(failed[nearest].sum() > by_chance)
 
 
 def nearest_is(marked: Mask, points: Floats, focus: Cloud) -> Callable[[Floats], Mask]:
