@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hpcal.results import status, summary
     from hpcal.runtime.answering import TrainedRun, infer
     from hpcal.runtime.calibration import calibrate
+    from hpcal.runtime.designing import design
     from hpcal.runtime.simulation import simulate
     from hpcal.submission.submit import submit
 
@@ -18,6 +19,7 @@ __all__ = [
     "Stopped",
     "TrainedRun",
     "calibrate",
+    "design",
     "infer",
     "simulate",
     "status",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "TrainedRun": "hpcal.runtime.answering",
     "calibrate": "hpcal.runtime.calibration",
+    "design": "hpcal.runtime.designing",
     "infer": "hpcal.runtime.answering",
     "simulate": "hpcal.runtime.simulation",
     "status": "hpcal.results",

@@ -96,6 +96,22 @@ def calibrate(job: Path, out: Path | None, workers: int | None) -> None:
     _show(hpcal.calibrate(job, out, workers=workers), False, "summary_text")
 
 
+@main.command()
+@job_argument
+@run_option
+@click.option("--results", type=PATH, metavar="FILE.csv", help="A table of runs to take in.")
+@click.option("--next", type=PATH, metavar="FILE.csv", help="The table to write [RUN/next.csv].")
+@json_option
+@stop.as_a_command()
+def design(job: Path, out: Path | None, as_json: bool, **tables: Any) -> None:
+    """Write the runs that a boed job wants next, for you to make.
+
+    Add each run's outputs to its row, or `failed`, and bring the table back as --results. The
+    first table may also hold runs that you have already.
+    """
+    _show(hpcal.design(job, out, **tables), as_json, "design_text")
+
+
 @main.command(cls=SbatchCommand)
 @job_argument
 @run_option

@@ -40,14 +40,19 @@ class Summary:
     status: Status
     parameters: dict[str, dict[str, float]]  # the table: a row for each parameter
     diagnostics: dict[str, Any]
-    draws: dict[str, Floats]  # each (chain, draw)
+    draws: dict[str, Floats]  # each (chain, draw): the parameters, then any latent quantities
+    latent: dict[str, dict[str, float]]  # their table
 
     @property
     def verdict(self) -> str | None:
         return self.status.verdict
 
     def to_dict(self) -> dict[str, Any]:
-        table = {"parameters": self.parameters, "diagnostics": self.diagnostics}
+        table = {
+            "parameters": self.parameters,
+            "latent": self.latent,
+            "diagnostics": self.diagnostics,
+        }
         return {"verdict": self.verdict} | self.status.to_dict() | table
 
 
@@ -104,7 +109,8 @@ def tabulated(progress: Status, posterior: "StoredPosterior") -> Summary:
         name: _row(draws, posterior.notes[name], progress.verdict)
         for name, draws in posterior.draws.items()
     }
-    return Summary(progress, table, posterior.diagnostics, posterior.draws)
+    latent = {name: table.pop(name) for name in posterior.latents}
+    return Summary(progress, table, posterior.diagnostics, posterior.draws, latent)
 
 
 def summary(run: str | os.PathLike[str]) -> Summary:

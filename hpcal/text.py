@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hpcal.results import Status, Summary
+
+if TYPE_CHECKING:
+    from hpcal.runtime.designing import Design
 
 _VERDICTS = {
     "ok": "ok",
@@ -28,6 +31,12 @@ def _cell(key: str, row: dict[str, float]) -> str:
         return f"{row[key]:.6g}"
     digits = math.floor(math.log10(abs(row[key]))) - math.floor(math.log10(row["sd"])) + 2
     return f"{row[key]:#.{min(max(digits, 3), 15)}g}".rstrip(".")
+
+
+def _posterior_table(title: str, table: dict[str, dict[str, float]]) -> list[str]:
+    keys = list(next(iter(table.values())))
+    rows = [[name, *(_cell(key, row) for key in keys)] for name, row in table.items()]
+    return [*_table([[title, *keys], *rows]), ""]
 
 
 def _fault_table(outputs: list[dict[str, Any]]) -> list[str]:
@@ -64,15 +73,17 @@ def status_text(status: Status) -> str:
 
 def summary_text(summary: Summary) -> str:
     lines, diagnostics = _verdict(summary.status), summary.diagnostics
-    keys = list(next(iter(summary.parameters.values())))
     if diagnostics["outputs_at_fault"]:
         lines += _fault_table(diagnostics["outputs_at_fault"])
     if summary.verdict == "misfit":
         lines += ["", "The least bad parameters, without intervals:"]
     else:
         lines.append("")
-    rows = [[name, *(_cell(key, row) for key in keys)] for name, row in summary.parameters.items()]
-    lines += [*_table([["parameter", *keys], *rows]), ""]
+    lines += _posterior_table("parameter", summary.parameters)
+    lines += _posterior_table("latent", summary.latent) if summary.latent else []
+    if any(gains := diagnostics.get("information_gain", [])):
+        nats = ", ".join("-" if gain is None else f"{gain:.2f}" for gain in gains)
+        lines.append(f"Information expected of each round, in nats: {nats}.")
     lines.append(
         f"Misfit {diagnostics['misfit']:.3g}; the limit is {diagnostics['misfit_threshold']:.3g}."
     )
@@ -84,3 +95,18 @@ def summary_text(summary: Summary) -> str:
             "noise."
         )
     return "\n".join([*lines, _progress(summary.status)])
+
+
+def design_text(design: "Design") -> str:
+    if design.summary:
+        return summary_text(design.summary)
+    count, status = design.to_dict()["runs_to_make"], design.status
+    lines = [
+        *status.warnings,
+        f"{status.run}: {status.simulations} of {status.planned} runs stored",
+    ]
+    lines.append(f"{count} to make: {design.file}")
+    if design.information_gain is not None:
+        lines.append(f"Their batch is expected to give {design.information_gain:.2f} nats.")
+    lines.append("Add each run's outputs to its row, or `failed`, and give the table as --results.")
+    return "\n".join(lines)

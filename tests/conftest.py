@@ -1,6 +1,8 @@
 import pytest
 from watched import WatchedJob
 
+from hpcal.runtime.threads import Threads
+
 
 @pytest.fixture
 def watched(tmp_path):
@@ -13,3 +15,9 @@ def unbroken(tmp_path_factory):
     job = WatchedJob(tmp_path_factory.mktemp("unbroken"))
     job.calibrate()
     return job
+
+
+@pytest.fixture
+def one_thread():
+    with Threads(1).limited():
+        yield

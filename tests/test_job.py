@@ -92,7 +92,9 @@ def test_sizes_that_are_left_out_keep_to_the_budget(tmp_path, sizes, expected):
 def test_each_shipped_job_runs_at_a_small_size(tmp_path, job):
     # ces takes seconds even at this size, so two jobs stand for it.
     name = "ces" if job.stem in ("cz-observed", "cz-twin") else "eki"
+    shipped = {"cz-npe": "npe", "cz-design": "boed"}.get(job.stem, "ces")
+    name = shipped if shipped == "boed" else name
     text = job.read_text().partition("[method]")[0] + f'[method]\nname = "{name}"\nsimulations = 60'
     (small := tmp_path / job.name).write_text(text)
     assert hpcal.calibrate(small, progress=False).status.state == "finished"
-    assert load_job(job).method.name == ("npe" if job.stem == "cz-npe" else "ces")
+    assert load_job(job).method.name == shipped

@@ -130,3 +130,23 @@ def monthly(theta, rng):
 
 def quiet_at_zero(theta, rng):
     return theta["x"] * rng.standard_normal(3)
+
+
+def cubic_and_sum(theta, rng):
+    """With two latent values: the sum of the parameters, and a constant."""
+    return np.r_[cubic(theta, rng), sum(theta.values()), 7.0]
+
+
+def shared_weather(theta, rng):
+    """The second value is latent, and has the first one's noise with the other sign."""
+    weather = rng.normal(0, 0.3)
+    return [theta["x"] + weather, theta["x"] - weather]
+
+
+def waves(theta, rng):
+    x, y = theta.values()
+    return [np.sin(2 * x) + y, np.tanh(2 * y) - x, np.cos(x + y)]
+
+
+def peak(output):
+    return output.max()

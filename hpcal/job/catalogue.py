@@ -6,7 +6,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hpcal.errors import suggestion
 from hpcal.job.cz import CzSettings
-from hpcal.job.model import BuiltinSettings, ModelSettings, PythonSettings
+from hpcal.job.model import BuiltinSettings, ExternalSettings, ModelSettings, PythonSettings
 from hpcal.job.problems import Lorenz63Settings, PolynomialSettings, SineSettings
 
 BUILTIN: dict[str, type[BuiltinSettings]] = {
@@ -20,15 +20,22 @@ BUILTIN: dict[str, type[BuiltinSettings]] = {
 def _kind(table: Any) -> type[ModelSettings]:
     if not isinstance(table, dict):
         raise ValueError(f"should be a table, and is {table!r:.60}")
-    if "python" in table and "builtin" in table:
-        raise ValueError("give builtin or python, not both")
+    if len(kinds := [key for key in ("builtin", "python", "external") if key in table]) > 1:
+        raise ValueError(f"give {kinds[0]} or {kinds[1]}, not both")
+    if "external" in table:
+        return ExternalSettings
     if "python" in table:
         return PythonSettings
     if "builtin" not in table:
-        keys = ["python", *(key for kind in BUILTIN.values() for key in kind.model_fields)]
+        keys = [
+            "python",
+            "external",
+            *(key for kind in BUILTIN.values() for key in kind.model_fields),
+        ]
         typos = [f" (unknown key {k!r}; {suggestion(k, keys)})" for k in table if k not in keys]
         names = " or ".join(f'"{name}"' for name in BUILTIN)
-        raise ValueError(f'give builtin = {names}, or python = "file.py:function"' + "".join(typos))
+        others = 'python = "file.py:function", or external = true'
+        raise ValueError(f"give builtin = {names}, or {others}" + "".join(typos))
     if (name := str(table["builtin"])) not in BUILTIN:
         raise ValueError(f"there is no built-in model {name!r:.60}; {suggestion(name, BUILTIN)}")
     return BUILTIN[name]

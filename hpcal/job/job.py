@@ -12,11 +12,13 @@ from pydantic_core import ErrorDetails
 
 from hpcal.errors import BadInput, suggestion
 from hpcal.job.catalogue import AnyModel
+from hpcal.job.latent import MOST_LATENTS, LatentSettings
 from hpcal.job.method import MethodSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.job.parameters import PriorSettings
 from hpcal.job.section import Section
 from hpcal.methods import Plan
+from hpcal.observations.latent import Latent
 from hpcal.priors import Prior
 from hpcal.store.netcdf import check_parameter_name
 
@@ -31,6 +33,7 @@ class Job(Section):
     parameters: dict[str, PriorSettings] = Field(default_factory=dict, max_length=MOST_PARAMETERS)
     observations: ObservationSettings | None = None
     summary: SummarySettings | None = None
+    latent: dict[str, LatentSettings] = Field(default_factory=dict, max_length=MOST_LATENTS)
     method: MethodSettings | None = None
 
     @model_validator(mode="after")
@@ -40,6 +43,10 @@ class Job(Section):
             check_parameter_name(name)
             if name in self.parameters and name in self.model.fixed:
                 raise ValueError(f"{name} is both in [parameters] and fixed")
+        for name in self.latent:
+            check_parameter_name(name, "latent quantity")
+            if name in self.parameters:
+                raise ValueError(f"{name} is both in [parameters] and in [latent]")
         if self.observations and (truth := self.observations.truth) is not None:
             self.check_names(truth, "observations.truth")
             if missing := [name for name in self.parameters if name not in truth]:
@@ -51,7 +58,7 @@ class Job(Section):
     def plan(self) -> Plan:
         assert self.method
         learns_summary = self.summary is not None and self.summary.kind == "learned"
-        return self.method.plan(len(self.parameters), learns_summary)
+        return self.method.plan(len(self.parameters), learns_summary, len(self.latent))
 
     def check_names(self, names: Iterable[str], where: str) -> None:
         """A Python model's parameters are those that the job lists, if it lists any."""
@@ -67,9 +74,15 @@ class Job(Section):
     def prior(self) -> Prior:
         return Prior({name: entry.marginal() for name, entry in self.parameters.items()})
 
+    @property
+    def latents(self) -> tuple[Latent, ...]:
+        return tuple(entry.named(name) for name, entry in self.latent.items())
+
     def identity(self) -> dict[str, Any]:
         """All that decides the result, under dotted keys."""
-        return _flattened(self.model_dump(mode="json")) | {"parameters": list(self.parameters)}
+        orders = {"parameters": list(self.parameters)}
+        orders |= {"latent": list(self.latent)} if self.latent else {}
+        return _flattened(self.model_dump(mode="json")) | orders
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -58,7 +58,7 @@ def _read_text(path: Path) -> NDArray[Any]:
     has_header, has_labels = _find_labels(list(lines.values()), separator)
     if has_header:
         del lines[min(lines)]
-    rows = list(lines.values()) if separator == "," else _with_decimal_points(lines)
+    rows = list(lines.values()) if separator == "," else with_decimal_points(lines)
     try:
         table = _table(rows, separator, converters={0: lambda label: 0} if has_labels else None)
     except ValueError as error:
@@ -110,7 +110,7 @@ def _find_labels(rows: Sequence[str], separator: str | None) -> tuple[bool, bool
     return len(rows) == width + 1 and _are_labels(first), False
 
 
-def _with_decimal_points(lines: dict[int, str]) -> list[str]:
+def with_decimal_points(lines: dict[int, str]) -> list[str]:
     """A comma that does not separate cells is a decimal comma, unless it may group thousands."""
     rows = list(lines.values())
     if not (with_commas := [number for number, row in lines.items() if "," in row]):

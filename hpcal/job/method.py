@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcal.job.plans import MOST_SIMULATIONS, kalman_plan, rounds_plan
+from hpcal.job.plans import MOST_SIMULATIONS, design_plan, kalman_plan, rounds_plan
 from hpcal.job.section import RunPath, Section
 from hpcal.methods import Plan
 
@@ -12,11 +12,13 @@ FEWEST_DRAWS, MOST_DRAWS = 100, 10_000_000
 KALMAN = "ces", "eki", "eks", "uki"
 NEURAL = "npe", "snpe", "nle", "nre"
 OWNERS = {
-    **dict.fromkeys(["kernel", "classic", "train_on"], ("ces",)),
+    **dict.fromkeys(["classic", "train_on"], ("ces",)),
+    **dict.fromkeys(["design", "rule", "batch"], ("boed",)),
+    "kernel": ("ces", "boed"),
     **dict.fromkeys(["localisation", "inflation"], ("eki",)),
     **dict.fromkeys(["ensemble", "iterations"], KALMAN + NEURAL),
     "start": ("ces", *NEURAL),
-    "rounds": ("snpe", "nle", "nre"),
+    "rounds": ("snpe", "nle", "nre", "boed"),
     "estimator": ("npe", "snpe", "nle"),
     "proposal": ("snpe",),
     "device": NEURAL,
@@ -25,7 +27,7 @@ OWNERS = {
 
 
 class MethodSettings(Section):
-    name: Literal["ces", "eki", "eks", "uki", "npe", "snpe", "nle", "nre", "abc"]
+    name: Literal["ces", "eki", "eks", "uki", "npe", "snpe", "nle", "nre", "abc", "boed"]
     ensemble: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
     rounds: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -42,6 +44,9 @@ class MethodSettings(Section):
     proposal: Literal["truncated", "atomic"] | None = None
     device: Literal["auto", "cpu", "cuda"] | None = None
     keep: Annotated[int, Field(ge=10)] | None = None
+    design: Literal["adaptive", "static", "lhs", "random", "even"] | None = None
+    rule: Literal["log_variance", "pce"] | None = None
+    batch: Annotated[int, Field(ge=1)] | None = None
     reuse: RunPath | None = None
 
     @model_validator(mode="after")
@@ -63,6 +68,10 @@ class MethodSettings(Section):
             raise ValueError("train_on needs classic = true")
         if self.classic and self.start not in (None, "eki"):
             raise ValueError(f"classic = true starts with eki, and start is {self.start}")
+        if self.batch and self.rounds:
+            raise ValueError("give batch or rounds, not both")
+        if self.rule and self.design not in (None, "adaptive", "static"):
+            raise ValueError(f"rule chooses runs, and design = {self.design} only spreads them")
         return self
 
     @property
@@ -72,10 +81,14 @@ class MethodSettings(Section):
             return "hpcal.methods.neural.rounds"
         return f"hpcal.methods.{'classic' if self.classic else self.name}"
 
-    def plan(self, parameters: int, learns_summary: bool = False) -> Plan:
+    def plan(self, parameters: int, learns_summary: bool = False, latents: int = 0) -> Plan:
         """Fill in the sizes that were left out, within the budget."""
         if learns_summary and self.name not in ("npe", "snpe", "nre"):
             raise ValueError(f"a learned summary needs npe, snpe or nre, and not {self.name}")
+        if self.name == "boed":
+            return design_plan(self, parameters, latents)
+        if latents:
+            raise ValueError(f"[latent] needs boed, and this method is {self.name}")
         if self.name in KALMAN:
             return kalman_plan(self, parameters)
         return rounds_plan(self, parameters, learns_summary)

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hpcal.errors import suggestion
+from hpcal.errors import BadInput, suggestion
 from hpcal.job.observations import ObservationSettings
 from hpcal.job.section import Function, Section
 from hpcal.models import Model
@@ -16,6 +16,7 @@ from hpcal.observations.summaries import Comparison, NamedSummary
 from hpcal.store.simulations import Labels
 
 LONGEST_TIMEOUT = 2_000_000  # seconds, or 23 days
+CANNOT_LAUNCH = "hpcal cannot run a model with external = true: use `hpcal design`"
 
 
 class ModelSettings(Section):
@@ -78,6 +79,16 @@ class PythonSettings(ModelSettings):
     def build(self) -> Model:
         self.python.load()  # which is no part of a run's time
         return PythonModel(self.python)
+
+
+class ExternalSettings(ModelSettings):
+    """The user makes the runs, and brings their results in tables."""
+
+    external: Literal[True]
+    noisy: bool = False
+
+    def build(self) -> Model:
+        raise BadInput(CANNOT_LAUNCH)
 
 
 class BuiltinSettings(ModelSettings):

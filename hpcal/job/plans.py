@@ -1,8 +1,9 @@
 """A method's sizes: those that the job left out are filled in, within its budget."""
 
+import math
 from typing import TYPE_CHECKING
 
-from hpcal.methods import KalmanPlan, RoundsPlan
+from hpcal.methods import DesignPlan, KalmanPlan, RoundsPlan
 
 if TYPE_CHECKING:
     from hpcal.job.method import MethodSettings
@@ -20,6 +21,12 @@ USUAL_ROUNDS = 4
 KALMAN_SHARE = 0.25  # of the budget, at most, unless the job sizes eki itself
 KALMAN_ITERATIONS = 8
 ROUNDS_OPTIONS = {"estimator", "proposal", "start", "device", "keep"}
+
+MOST_DESIGNED = 2500  # one exact emulator learns from them all
+MOST_OPTIMISED = 500  # together, by gradients
+DESIGNED_PER_PARAMETER, FEWEST_USUALLY_DESIGNED = 10, 60
+USUAL_DESIGN_ROUNDS = 12
+OPENING_SHARE = 1 / 3
 
 
 def kalman_plan(method: "MethodSettings", parameters: int) -> KalmanPlan:
@@ -97,3 +104,25 @@ def _kalman_start(method: "MethodSettings", parameters: int, budget: int) -> tup
     if ensemble < smallest:
         raise ValueError(f'method: start = "eki" needs an ensemble of at least {smallest} here')
     return ensemble, method.iterations or max(2, min(share // ensemble, KALMAN_ITERATIONS))
+
+
+def design_plan(method: "MethodSettings", parameters: int, latents: int) -> DesignPlan:
+    usual = max(FEWEST_USUALLY_DESIGNED, DESIGNED_PER_PARAMETER * parameters)
+    budget = method.simulations or usual
+    fewest, design = DesignPlan.fewest_runs(parameters), method.design or "adaptive"
+    if not fewest <= budget <= MOST_DESIGNED:
+        raise ValueError(
+            f"method: boed takes {fewest} to {MOST_DESIGNED} simulations here, not {budget}"
+            + "; with more, use ces" * (budget > MOST_DESIGNED)
+        )
+    rounds = method.rounds or (USUAL_DESIGN_ROUNDS if design == "adaptive" else 1)
+    batch = min(method.batch or math.ceil(budget / rounds), budget)
+    rule = method.rule or ("pce" if design == "static" else "log_variance")
+    if rule == "pce" and (budget if design == "static" else batch) > MOST_OPTIMISED:
+        raise ValueError(
+            f"method: the bound is optimised for at most {MOST_OPTIMISED} runs at once; "
+            'set rule = "log_variance"'
+        )
+    opening = max(round(OPENING_SHARE * budget), fewest + parameters // 2)
+    kernel = method.kernel or DesignPlan.kernel
+    return DesignPlan(budget, batch, opening, method.draws, design, rule, kernel, latents)

@@ -22,11 +22,13 @@ class Observed:
     noise: Covariance  # Γ, with any stated discrepancy; zero where the model draws its own noise
     series: Floats  # before the summary; empty where only statistics were given
     floor: Floats | float = 0.0  # the part of Γ's diagonal that the user did not state
+    latent_truth: dict[str, float] = field(default_factory=dict)  # of a twin experiment
 
 
 @dataclass(frozen=True)
 class KalmanPlan:
     MOST_FAILURES: ClassVar[float] = 2 / 3  # of a batch: an ensemble needs its members
+    RUNS_PER_LENGTH: ClassVar[float] = 0  # of the emulator's kernel, at least
 
     ensemble: int
     iterations: int
@@ -71,7 +73,30 @@ class RoundsPlan:
         return max(50, 5 * parameters)
 
 
-Plan = KalmanPlan | RoundsPlan
+@dataclass(frozen=True)
+class DesignPlan:
+    """Of boed. Runs that it is given count toward the budget."""
+
+    MOST_FAILURES_IN_A_ROW: ClassVar[int] = 10  # its batches may be small, and its runs are dear
+    RUNS_PER_LENGTH: ClassVar[float] = 2
+    ROUNDING: ClassVar[float] = 0.01  # in the prior's sds: a run so near a proposed one is that one
+
+    simulations: int
+    batch: int
+    opening: int  # runs that are spread over the prior, before the first emulator
+    draws: int
+    design: str = "adaptive"
+    rule: str = "log_variance"
+    kernel: str = "matern52"
+    latents: int = 0
+
+    @staticmethod
+    def fewest_runs(parameters: int) -> int:
+        """For the emulator's plane, and a few errors about it."""
+        return parameters + 4
+
+
+Plan = KalmanPlan | RoundsPlan | DesignPlan
 AnyPlan = TypeVar("AnyPlan", bound=Plan, default=KalmanPlan)
 
 
@@ -100,11 +125,12 @@ class Problem(Generic[AnyPlan]):
 
     def with_noise_floor(self, first: "Runs") -> Self:
         """An output without any error would squeeze the posterior down to rounding errors."""
-        rows = np.flatnonzero(first.sound)[:RUNS_FOR_FLOOR]
+        if not len(rows := np.flatnonzero(first.sound)[:RUNS_FOR_FLOOR]):
+            return self
         low, high = np.quantile(first.summary[rows], [0.25, 0.75], axis=0)
         floor = np.where(self.observed.noise.variances > 0, 0, NOISE_FLOOR * (high - low)) ** 2
-        observed = replace(self.observed, noise=self.observed.noise.plus(floor), floor=floor)
-        return replace(self, observed=observed)
+        noise, floor = self.observed.noise.plus(floor), self.observed.floor + floor
+        return replace(self, observed=replace(self.observed, noise=noise, floor=floor))
 
 
 @dataclass(frozen=True)
@@ -114,16 +140,21 @@ class Runs:
     theta: Floats  # (n, p)
     summary: Floats  # (n, d)
     sound: Mask  # False for a failed run
+    latent: Floats | None = None  # (n, quantities), where the job names any
 
     def __len__(self) -> int:
         return len(self.theta)
 
     def __getitem__(self, rows: slice | Mask | Integers) -> "Runs":
-        return Runs(self.theta[rows], self.summary[rows], self.sound[rows])
+        return Runs(*(column[rows] for column in self._columns))
+
+    @property
+    def _columns(self) -> list[Any]:
+        return [column for column in vars(self).values() if column is not None]
 
     @staticmethod
     def joined(batches: Sequence["Runs"]) -> "Runs":
-        columns = zip(*((runs.theta, runs.summary, runs.sound) for runs in batches), strict=True)
+        columns = zip(*(runs._columns for runs in batches), strict=True)
         return Runs(*map(np.concatenate, columns))
 
 
@@ -136,6 +167,7 @@ class Conclusion:
     by_parameter: dict[str, Floats] = field(default_factory=dict)  # each (p,)
     log_density: Floats | None = None  # (chain, draw)
     estimator: Any = None  # a state that answers other observations too
+    latent: Floats | None = None  # (chain, draw, quantities)
 
 
 class Method(Protocol):

@@ -19,7 +19,7 @@ from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.emulation.selection import remoteness, runs_to_rule_out
 from hpcal.methods.emulation.verdict import judged
 from hpcal.methods.sampling.mixture import Mixture
-from hpcal.methods.sampling.sampler import Sampler, Target
+from hpcal.methods.sampling.sampler import Sampler
 from hpcal.methods.state import DERIVED
 from hpcal.methods.stock import with_stand_ins
 
@@ -65,7 +65,8 @@ def update(
         return _take_in_batch(problem, state, batches, rng)
     state = _trained(problem, state, batches)
     if state.posterior:
-        return replace(state, sampler=state.sampler.advanced(_target(state.posterior), rng))
+        target = state.posterior.target(state.posterior.region)
+        return replace(state, sampler=state.sampler.advanced(target, rng))
     if all(patch.surrogate for patch in state.patches):
         return _place_ensemble(problem, state, batches, rng)
     return state
@@ -145,13 +146,6 @@ def _by_kalman(problem: Problem, stage: kalman.State, modes: list[Floats]) -> St
         return None
     is_over = stage.converged or stage.iteration >= _early_iterations(problem)
     return State(None if is_over else stage, (Patch(region),), ensemble)
-
-
-def _target(posterior: Posterior) -> Target:
-    prior, draws = posterior.problem.prior, posterior.problem.plan.draws
-    return Target(
-        posterior.log_density, posterior.region, prior.walls, draws, posterior.sweeps_per_step
-    )
 
 
 def conclude(

@@ -27,6 +27,7 @@ class Errors:
     share: Floats  # (k,): that diagonal, from 0 to 1
     held_out: Floats  # (n, d): the errors from which S comes
     log_height: float = 0.0  # of the likelihood, against others on the same basis
+    trust: float = 1.0  # a further power on the part of the likelihood that rests on S
 
     def with_other(self, held_out: Floats) -> "Errors":
         """For the same combinations of outputs, with S from other runs."""
@@ -40,7 +41,12 @@ class Errors:
         return Errors(transform, np.zeros_like(self.share), np.zeros_like(self.held_out))
 
     def log_likelihood(self, residuals: Floats, scale: Floats) -> Floats:
-        """For (m, k) transformed residuals, under the covariance Γ + scale S.
+        """For (m, k) transformed residuals, under the covariance Γ + scale S."""
+        on_noise, on_errors = self.log_likelihood_parts(residuals, scale)
+        return self.log_height + on_noise + self.trust * on_errors
+
+    def log_likelihood_parts(self, residuals: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """The part that rests on Γ, and the part that rests on S.
 
         The part of q = rᵀ(Γ + scale S)⁻¹r that rests on Γ is Gaussian. The part that rests on S,
         which is estimated from n runs, takes the Student-t form -(n/2) log(1 + q/(n - 1))
@@ -54,8 +60,9 @@ class Errors:
         squares = residuals**2 / variance**2
         student = runs * np.log1p((squares * estimated).sum(axis=1) / (runs - 1))
         power = max(1 - self.share.sum() / runs, 0.5)
-        misfit = squares @ (1 - self.share) + power * (student + np.log(variance).sum(axis=1))
-        return self.log_height - misfit / 2
+        return -squares @ (1 - self.share) / 2, -power * (
+            student + np.log(variance).sum(axis=1)
+        ) / 2
 
 
 def varying_outputs(outputs: Floats) -> Mask:

@@ -11,6 +11,7 @@ from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
 from hpcal.errors import FailedRun
 from hpcal.observations.enso import EnsoStatistics
+from hpcal.observations.latent import Latent, observed_places
 
 
 class WrongLength(FailedRun):
@@ -74,9 +75,22 @@ class Comparison:
     series_length: int | None = None  # None where the observations do not tell
     summary_length: int | None = None
     chosen: Integers | None = None
+    latents: tuple[Latent, ...] = ()
 
     def series(self, output: Floats) -> Floats:
-        return self.to_months(output) if self.to_months else output
+        if self.to_months:
+            return self.to_months(output)
+        try:
+            return output[observed_places(self.latents, len(output))] if self.latents else output
+        except ValueError as error:
+            raise WrongLength(str(error)) from None
+
+    def arrays(self, output: Floats) -> dict[str, Floats]:
+        """What a run stores beside its output."""
+        arrays = {"summary": self(output)}
+        if self.latents:
+            arrays["latent"] = np.array([latent(output) for latent in self.latents])
+        return arrays
 
     @property
     def foreseen_summary_length(self) -> int | None:
@@ -91,7 +105,9 @@ class Comparison:
 
     def __call__(self, output: Floats) -> Floats:
         series = self.series(output)
-        _check_length("the model", series, self.series_length)
+        _check_length(
+            "the model" + ", less [latent]," * bool(self.latents), series, self.series_length
+        )
         summary = self.summary(series.copy())
         if self.chosen is not None:
             summary = summary[self.chosen]

@@ -12,6 +12,7 @@ from hpcal.job.model import ModelSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.methods import Observed
 from hpcal.observations import enso
+from hpcal.observations.latent import Latent, observed_places
 from hpcal.observations.noise import check_error_size, stated_error, summarise_with_noise
 from hpcal.observations.records import Period, read_cpc_table
 from hpcal.observations.summaries import Comparison, NamedSummary, WindowMeans
@@ -36,7 +37,10 @@ class Target:
 
 
 def define_target(
-    model: ModelSettings, settings: ObservationSettings, summary: SummarySettings | None
+    model: ModelSettings,
+    settings: ObservationSettings,
+    summary: SummarySettings | None,
+    latents: tuple[Latent, ...] = (),
 ) -> Target:
     is_enso = summary is not None and summary.kind == "enso_statistics"
     series = None if settings.values is None else np.array(settings.values)
@@ -49,16 +53,19 @@ def define_target(
         period = _stated_period(model, settings)
 
     length = period.months if period else None if series is None else len(series)
-    comparison = Comparison(_summary_function(model, summary, period), series_length=length)
+    comparison = Comparison(
+        _summary_function(model, summary, period), series_length=length, latents=latents
+    )
     if period:
         model, comparison = model.fitted_to_record(period, settings, comparison)
-    if model.output_length and not comparison.to_months:
-        if length not in (None, model.output_length):
+    given = _observed_length(model, comparison)
+    if given and not comparison.to_months:
+        if length not in (None, given):
             raise BadInput(
-                f"the model gives {model.output_length} values a run, "
+                f"the model gives {given} values a run{' beside [latent]' * bool(latents)}, "
                 f"but the observations have {length}"
             )
-        comparison = replace(comparison, series_length=model.output_length)
+        comparison = replace(comparison, series_length=given)
     if settings.statistics:
         comparison = _choose_statistics(comparison, list(settings.statistics))
     if comparison.series_length:
@@ -66,6 +73,19 @@ def define_target(
     if count := comparison.foreseen_summary_length:
         check_error_size(settings, "discrepancy", count)
     return Target(settings, model, comparison, series)
+
+
+def _observed_length(model: ModelSettings, comparison: Comparison) -> int | None:
+    """Of a run's output, less what is latent. None where only a run can tell."""
+    if not (model.output_length and comparison.latents):
+        return model.output_length
+    try:
+        count = int(observed_places(comparison.latents, model.output_length).sum())
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if count < model.output_length and comparison.summary is model.own_summary:
+        raise BadInput("this model's summary needs all its output: give [latent] a [summary] too")
+    return count
 
 
 def _stated_period(model: ModelSettings, settings: ObservationSettings) -> Period:
@@ -119,8 +139,13 @@ def _choose_statistics(comparison: Comparison, names: list[str]) -> Comparison:
 def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
     """The observations after the summary. A twin experiment brings the output of its true run."""
     settings, series = target.settings, target.series
+    latent_truth = {}
     if true_output is not None:
-        series = target.comparison.series(true_output)
+        try:
+            series = target.comparison.series(true_output)
+            latent_truth = {each.name: each(true_output) for each in target.comparison.latents}
+        except FailedRun as error:
+            raise BadInput(f"at observations.truth: {error}") from None
         rng = generator(seed, Stage.OBSERVATION_NOISE)
         series = series + stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
     if series is None:
@@ -132,7 +157,8 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
             f"{len(values)} values are over the limit of {MOST_OUTPUTS}; add a [summary]"
         )
     noise = noise + stated_error(settings, "discrepancy", len(values))
-    return Observed(names, values, noise, np.empty(0) if series is None else series)
+    series = np.empty(0) if series is None else series
+    return Observed(names, values, noise, series, latent_truth=latent_truth)
 
 
 def _ready_statistics(target: Target) -> tuple[list[str], Floats, Covariance]:

@@ -96,7 +96,7 @@ class TrainedRun:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_posterior(path, record, result, {}, batches=0)
         progress = replace(self._status, verdict=result.verdict, warnings=result.warnings)
-        return tabulated(progress, StoredPosterior.of(result, list(job.parameters), {}))
+        return tabulated(progress, StoredPosterior.of(result, self._record.job, {}))
 
     def _observed(self, job: Job) -> Observed:
         own, settings, identity = self._record.observed, job.observations, self._record.job

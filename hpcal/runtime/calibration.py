@@ -10,6 +10,7 @@ from typing import cast
 from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import JobSource, load_job
+from hpcal.job.model import CANNOT_LAUNCH, ExternalSettings
 from hpcal.methods import Method, Plan
 from hpcal.methods.state import flatten
 from hpcal.observations.target import define_target
@@ -55,6 +56,8 @@ def calibrate(
 class Calibration:
     """Making one checks the job, and that its folder can take it. That writes nothing."""
 
+    launches_model = True
+
     def __init__(self, source: JobSource, out: str | os.PathLike[str] | None) -> None:
         self.job = job = load_job(source)
         if out is None:
@@ -65,9 +68,11 @@ class Calibration:
             tables = "parameters", "observations", "method"
             missing = [f"[{key}]" for key in tables if not getattr(job, key)]
             raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
+        if self.launches_model and isinstance(job.model, ExternalSettings):
+            raise BadInput(CANNOT_LAUNCH)
         self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
         self.was_there = self.folder.path.exists()
-        self.target = define_target(job.model, job.observations, job.summary)
+        self.target = define_target(job.model, job.observations, job.summary, job.latents)
         self.stored = resumable(self.folder, self.identity, self.method)
         if self.method.reuse and not self.stored:
             OtherRun(self.method.reuse, job, self.folder)
@@ -133,12 +138,19 @@ class Calibration:
                 progress.say(f"{path} is damaged: redoing it")
             tally = folder.tally()
             progress.count(record.plan.simulations, tally.simulations, tally.failed)
-            loop = Loop(method, prior, record, folder, dispatcher, self.method.reuse)
-            conclusion = loop.run()
+            loop = self._loop(method, record, dispatcher)
+            if not (conclusion := loop.run()):
+                return
+            if conclusion.latent is not None:
+                lowest = [latent.lowest for latent in comparison.latents]
+                conclusion = replace(conclusion, latent=conclusion.latent.clip(lowest))
             if conclusion.estimator and not folder.estimator.exists():
                 hdf5.save(folder.estimator, flatten(conclusion.estimator))
             if not folder.posterior.exists():
-                truth = self.target.settings.truth or {}
+                truth = (self.target.settings.truth or {}) | observed.latent_truth
                 write_posterior(folder.posterior, record, conclusion, truth, len(loop.batches))
 
         dispatcher.repairing(attempt)
+
+    def _loop(self, method: Method, record: Record, dispatcher: Dispatcher) -> Loop:
+        return Loop(method, self.job.prior, record, self.folder, dispatcher, self.method.reuse)

@@ -29,13 +29,15 @@ class Source:
     comparison: Comparison | None  # None where the stored summary serves
 
     def arrays(self, file: h5py.File) -> list[str]:
-        fields = file.keys() - BOOKKEEPING - {"output", "summary"} if self.keeps_fields else ()
-        return ["output", *["summary"] * (not self.comparison), *sorted(fields)]
+        """A batch in which every run failed has none."""
+        results, derived = file.keys() - BOOKKEEPING, {"summary", "latent"}
+        kept = results if self.keeps_fields else results & {"output", *derived}
+        return sorted(kept - derived if self.comparison else kept)
 
     def runs_per_task(self) -> int:
         with _opened(next(iter(self.files.values()))) as file:
             size = sum(file[name].nbytes / len(file[name]) for name in self.arrays(file))
-        return min(math.ceil(COPY_BYTES / size), COPY_RUNS)
+        return min(math.ceil(COPY_BYTES / max(size, 1)), COPY_RUNS)
 
     def outcomes(self, batch: int, members: Integers) -> Iterator[Outcome]:
         """`members` are in ascending order."""
@@ -68,8 +70,8 @@ def copy_members(
             if source.comparison and not outcome.failure:
                 output = outcome.arrays["output"]
                 try:
-                    summary = source.comparison(output[~np.isnan(output)])  # less its padding
-                    outcome.arrays = {**outcome.arrays, "summary": summary}
+                    derived = source.comparison.arrays(output[~np.isnan(output)])  # less padding
+                    outcome.arrays = {**outcome.arrays, **derived}
                 except FailedRun as error:
                     outcome.failure = reason_of(error)
                     wrong_lengths += [outcome.failure] * isinstance(error, WrongLength)

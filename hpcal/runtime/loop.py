@@ -13,7 +13,7 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, Method, Observed, Problem, Stock
+from hpcal.methods import Conclusion, DesignPlan, Method, Observed, Problem, Stock
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -48,15 +48,16 @@ class Loop:
     ) -> None:
         self.method, self.prior, self.record, self.folder = method, prior, record, folder
         self.dispatcher, self.progress = dispatcher, dispatcher.progress
-        self.batches = StoredBatches(folder, dispatcher.pool.map)
+        widths = len(record.observed.values), len(record.job.get("latent", []))
+        self.batches = StoredBatches(folder, dispatcher.pool.map, *widths)
         self.reuser = None
         if other and record.offer and len(record.offer.theta):
             self.reuser = Reuser(record.offer, other, record, folder, dispatcher)
         self.threads = Threads(record.job["method.threads"])
         ranks.make_room_for(self.threads.count)
 
-    def run(self) -> Conclusion:
-        """Make each batch and checkpoint that the folder lacks, in order."""
+    def run(self) -> Conclusion | None:
+        """Make each batch and checkpoint that the folder lacks. None if runs have yet to come."""
         folder, state = self.folder, None
         for index in itertools.count():
             if folder.batch_file(index).exists() and folder.checkpoint_file(index + 1).exists():
@@ -67,7 +68,9 @@ class Loop:
             if (theta := self._proposal(index)) is None:
                 break
             declared = getattr(self.method, "prior_draws", None)
-            self._simulate(index, theta, int(declared(problem, state)) if declared else 0)
+            self._complete(index, theta, int(declared(problem, state)) if declared else 0)
+            if not folder.batch_file(index).exists():
+                return None
             if folder.checkpoint_file(index + 1).exists():
                 state = None
             else:
@@ -146,17 +149,24 @@ class Loop:
             return self._think(problem, index, state, rng)
         return state
 
-    def _simulate(self, index: int, theta: Floats, prior_draws: int) -> None:
+    def _complete(self, index: int, theta: Floats, prior_draws: int) -> None:
         if (path := self.folder.batch_file(index)).exists():
-            if holds(path, theta):
+            if isinstance(self.record.plan, DesignPlan) or holds(path, theta):
                 return
             # Its checkpoint was lost, and has been made again with other rounding.
             set_aside(path)
             raise Damaged(f"{path} does not hold the runs that are due")
+        made, parts = self._runs_of(index, theta)
+        if sum(map(len, parts)) == len(made):
+            prior_draws *= np.array_equal(made, theta)
+            write_batch(self.folder, index, made, parts, self.dispatcher.pool, prior_draws)
+
+    def _runs_of(self, index: int, theta: Floats) -> tuple[Floats, list[Part]]:
+        """The parameters at which they were made, and their parts."""
         self.progress.stage(f"batch {index + 1}")
         folder = self.folder.parts_folder(index)
         parts = stored_parts(folder, theta)
-        if self._has_mostly_failed(parts, len(theta)):
+        if is_retried := self._has_mostly_failed(index, parts, len(theta)):
             # The cause may have lain outside the job, and be gone.
             for part in filter(lambda part: part.failures, parts):
                 forget_failures(folder, theta, part)
@@ -166,15 +176,22 @@ class Loop:
         if self.reuser:
             parts, streams = self.reuser.take(folder, theta, parts)
         parts = self.dispatcher.run_batch(folder, index, theta, parts, streams)
-        if self._has_mostly_failed(parts, len(theta)):
+        # A design steers clear of runs that fail twice, once it knows that others succeed.
+        is_design = isinstance(self.record.plan, DesignPlan)
+        goes_on = is_design and is_retried and self.progress.done > self.progress.failed
+        if self._has_mostly_failed(index, parts, len(theta)) and not goes_on:
             failures = failures_of(parts)
             raise HpcalError(
                 f"{len(failures)} of the {len(theta)} runs of batch {index + 1} failed. "
                 f"The first: {failures[0][1]}\n"
                 "A resume tries them again. If the parameters are the cause, narrow the priors."
             )
-        write_batch(self.folder, index, theta, parts, self.dispatcher.pool, prior_draws)
+        return theta, parts
 
-    def _has_mostly_failed(self, parts: Sequence[Part], size: int) -> bool:
-        failed = sum(len(part.failures) for part in parts)
-        return failed > 0 and failed > min(self.record.plan.MOST_FAILURES * size, size - 2)
+    def _has_mostly_failed(self, index: int, parts: Sequence[Part], size: int) -> bool:
+        failed, plan = sum(len(part.failures) for part in parts), self.record.plan
+        if not isinstance(plan, DesignPlan):
+            return failed > 0 and failed > min(plan.MOST_FAILURES * size, size - 2)
+        earlier = (self.batches[each].sound for each in reversed(range(index)))
+        in_a_row = sum(map(len, itertools.takewhile(lambda sound: not sound.any(), earlier)))
+        return failed == size and failed + in_a_row >= plan.MOST_FAILURES_IN_A_ROW

@@ -20,7 +20,7 @@ from hpcal.store.record import Record, read_record
 from hpcal.store.seals import Map, glance
 
 MOST_VALUES = 5_000_000  # of parameters on offer, of either kind, unless the plan has room for more
-_WITHOUT_EFFECT = {"model.timeout", "model.fields"}
+_WITHOUT_EFFECT = {"model.timeout", "model.fields", "model.noisy"}
 _PERIOD = tuple(f"observations.{key}" for key in ("file", "column", "start", "end"))
 
 
@@ -41,7 +41,11 @@ def origin_of(record: Record) -> dict[str, Any]:
         "order": record.job["parameters"],
         "fields": record.job["model.fields"],
         "seed": record.model_seed,
-        "summary": [_under(record.job, "summary.", *_PERIOD), observed.names, len(observed.series)],
+        "summary": [
+            _under(record.job, "summary.", "latent", *_PERIOD),
+            observed.names,
+            len(observed.series),
+        ],
     }
 
 
@@ -120,11 +124,8 @@ class OtherRun:
 
     def _rows(self, index: int, output_length: int | None, spread: Map) -> Floats:
         with hdf5.reading(self.folder.batch_file(index), spread) as file:
-            theta, sound, length = (
-                file["parameters"][()],
-                file["sound"][()],
-                file["output"].shape[1],
-            )
+            theta, sound = file["parameters"][()], file["sound"][()]
+            length = file["output"].shape[1] if sound.any() else output_length
         if output_length not in (None, length):  # a record can set the length of a run
             raise self._another_model(f"a run gave {length} values, and gives {output_length}")
         order = [*map(self.record.job["parameters"].index, self.identity["parameters"])]

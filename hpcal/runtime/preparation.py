@@ -6,6 +6,7 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, FailedRun
 from hpcal.job.job import Job
+from hpcal.job.model import ExternalSettings
 from hpcal.methods import Observed
 from hpcal.observations.target import Target, observe
 from hpcal.runtime.dispatch import Dispatcher
@@ -22,6 +23,8 @@ def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Obser
     if target.needs_noisy_model and target.model.is_deterministic:
         raise BadInput(_NO_NOISE)
     truth = target.settings.truth
+    if isinstance(target.model, ExternalSettings):
+        return _without_runs(job, target, target.model)
     outputs: list[Floats] = []
     if truth is not None:
         try:
@@ -33,6 +36,18 @@ def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Obser
     if target.needs_noisy_model and not (_differ(outputs) or _may_be_noisy(job, dispatcher)):
         raise BadInput(_NO_NOISE)
     return observed
+
+
+def _without_runs(job: Job, target: Target, model: ExternalSettings) -> Observed:
+    if target.settings.truth is not None:
+        raise BadInput("observations.truth takes a run of the model, and this one is external")
+    if target.needs_noisy_model and not model.noisy:
+        raise BadInput(
+            "the observations need an error: give observations.noise_sd, or model.noisy = true "
+            "if each run draws its own noise"
+        )
+    with stop.interruptible():
+        return observe(target, job.seed, None)
 
 
 def _differ(outputs: list[Floats]) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 from hpcal.errors import BadInput
 from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.method import MethodSettings
-from hpcal.methods import Plan, RoundsPlan
+from hpcal.methods import DesignPlan, KalmanPlan, Plan, RoundsPlan
 from hpcal.store.inventory import RunFolder
 from hpcal.store.record import Record, read_record
 from hpcal.store.upkeep import has_results
 
-_LENGTHS = {"method.iterations", "method.rounds", "method.simulations"}
+_LENGTHS = {"method.iterations", "method.rounds", "method.batch", "method.simulations"}
 
 
 def resumable(
@@ -49,19 +49,26 @@ def resumable(
 def _longer_plan(folder: RunFolder, record: Record, method: MethodSettings, changes: str) -> Plan:
     """The ensemble stays as it is, also where its size came from the budget."""
     old = record.plan
-    kept = {"ensemble": old.ensemble}
+    kept = {} if isinstance(old, DesignPlan) else {"ensemble": old.ensemble}
     if isinstance(old, RoundsPlan):
         kept["iterations"] = old.iterations
     try:
         new = method.model_copy(update=kept).plan(len(record.job["parameters"]))
     except ValueError as error:
         raise BadInput(f"{folder.path} cannot be extended so ({changes}): {error}") from None
-    if isinstance(old, RoundsPlan) and isinstance(new, RoundsPlan):
+    if isinstance(old, DesignPlan) and isinstance(new, DesignPlan):
+        done, is_finished = folder.tally().simulations, folder.posterior.exists()
+        if new.simulations > done if is_finished else new.simulations >= old.simulations:
+            return replace(old, simulations=new.simulations, batch=new.batch)
+        size, unit = f"{max(done, old.simulations)} simulations", "run"
+    elif isinstance(old, RoundsPlan) and isinstance(new, RoundsPlan):
         smallest = old.smallest_round(len(record.job["parameters"]))
         if new.simulations >= old.simulations + smallest:
             return replace(old, simulations=new.simulations, rounds=new.rounds)
         size, unit = f"{old.simulations} simulations", f"round of {smallest} or more"
     else:
+        assert isinstance(old, KalmanPlan)
+        assert isinstance(new, KalmanPlan)
         if new.iterations > old.iterations:
             return replace(old, iterations=new.iterations)
         size, unit = f"{old.ensemble} members x {old.iterations} iterations", "iteration"

@@ -64,7 +64,7 @@ def simulate(
 def _model(job: Job, fields: bool) -> ModelSettings:
     model = job.model
     if model.takes_length_from_record and job.observations:
-        model = define_target(model, job.observations, job.summary).model
+        model = define_target(model, job.observations, job.summary, job.latents).model
     if not (fields or model.fields):
         return model
     try:

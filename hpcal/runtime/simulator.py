@@ -59,7 +59,7 @@ class Simulator:
         if not np.isfinite(arrays["output"]).all():
             raise FailedRun("the output holds NaN or infinity")
         if self.comparison:
-            arrays["summary"] = self.comparison(arrays["output"])
+            arrays |= self.comparison.arrays(arrays["output"])
         return arrays
 
 

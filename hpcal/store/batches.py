@@ -72,8 +72,9 @@ def holds(path: Path, theta: Floats) -> bool:
 class StoredBatches(Sequence[Runs]):
     """The first `count` batches. Only the ones last used stay in memory."""
 
-    def __init__(self, folder: RunFolder, spread: Map) -> None:
+    def __init__(self, folder: RunFolder, spread: Map, outputs: int, latents: int) -> None:
         self.folder, self.spread, self.count_stored = folder, spread, 0
+        self._widths = {"summary": outputs} | ({"latent": latents} if latents else {})
         self._kept: dict[int, Runs] = {}
         self._bytes = 0
 
@@ -92,7 +93,12 @@ class StoredBatches(Sequence[Runs]):
         while self._bytes > KEPT_BYTES:
             self._bytes -= _size(self._kept.pop(next(iter(self._kept))))
         with hdf5.reading(self.folder.batch_file(index), self.spread) as file:
-            runs = Runs(*(file[name][()] for name in ("parameters", "summary", "sound")))
+            theta, sound = file["parameters"][()], file["sound"][()]
+            arrays = {
+                name: file[name][()] if sound.any() else np.full((len(theta), width), np.nan)
+                for name, width in self._widths.items()
+            }
+        runs = Runs(theta, sound=sound, **arrays)
         self._bytes += _size(runs)
         return runs
 

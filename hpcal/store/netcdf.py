@@ -17,13 +17,13 @@ from hpcal.store import hdf5
 RESERVED = ("chain", "draw", "member", "value", "output", "failure", "seconds")
 
 
-def check_parameter_name(name: str) -> None:
+def check_parameter_name(name: str, kind: str = "parameter") -> None:
     """A parameter becomes a netCDF variable, beside those of the file's own."""
     if name in RESERVED:
-        raise ValueError(f"a parameter cannot be called {name!r}: result files use that name")
+        raise ValueError(f"a {kind} cannot be called {name!r}: result files use that name")
     if not re.fullmatch(r"\w[^/\x00-\x1f\x7f]{0,60}(?<! )", name):
         raise ValueError(
-            f"a parameter cannot be called {name!r}: a name starts with a letter, a digit or _, "
+            f"a {kind} cannot be called {name!r}: a name starts with a letter, a digit or _, "
             "has no /, and has at most 61 characters"
         )
 

@@ -27,16 +27,24 @@ class StoredPosterior:
     diagnostics: dict[str, Any]
     draws: dict[str, Floats]  # each (chain, draw)
     notes: dict[str, dict[str, float]]  # by parameter: any of r_hat, ess, best_fit and truth
+    latents: list[str]  # of the names above, those that are no parameters
 
     @staticmethod
-    def of(result: "Conclusion", names: list[str], truth: Mapping[str, float]) -> "StoredPosterior":
+    def of(
+        result: "Conclusion", job: Mapping[str, Any], truth: Mapping[str, float]
+    ) -> "StoredPosterior":
+        """`job` is its identity."""
+        names, latents = job["parameters"], job.get("latent", [])
         notes = {
             name: {key: float(values[i]) for key, values in result.by_parameter.items()}
             | ({"truth": truth[name]} if name in truth else {})
             for i, name in enumerate(names)
         }
         draws = dict(zip(names, np.moveaxis(result.draws, -1, 0), strict=True))
-        return StoredPosterior(result.diagnostics, draws, notes)
+        if result.latent is not None:
+            draws |= zip(latents, np.moveaxis(result.latent, -1, 0), strict=True)
+            notes |= {name: {"truth": truth[name]} if name in truth else {} for name in latents}
+        return StoredPosterior(result.diagnostics, draws, notes, latents)
 
 
 def write_posterior(
@@ -62,12 +70,19 @@ def write_posterior(
 
             posterior = sampled_group("posterior")
             set_attributes(posterior, **findings)
-            stored = StoredPosterior.of(result, record.job["parameters"], truth)
+            stored = StoredPosterior.of(result, record.job, truth)
             for name, draws in stored.draws.items():
                 add_variable(posterior, name, ["chain", "draw"], draws, **stored.notes[name])
             if result.log_density is not None:
                 statistics = sampled_group("sample_stats")
                 add_variable(statistics, "lp", ["chain", "draw"], result.log_density)
+
+            if gains := result.diagnostics.get("information_gain"):
+                design = file.create_group("design")
+                add_variable(design, "round", ["round"], 1 + np.arange(len(gains)))
+                add_variable(
+                    design, "information_gain", ["round"], np.array(gains, float), units="nat"
+                )
 
             observed, data = record.observed, file.create_group("observed_data")
             add_variable(data, "output", ["output"], observed.names)
@@ -94,4 +109,5 @@ def read_posterior(path: Path) -> StoredPosterior:
                 name: {key: float(value) for key, value in variable.attrs.items()}
                 for name, variable in variables.items()
             },
+            json.loads(file.attrs["job"]).get("latent", []),
         )

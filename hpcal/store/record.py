@@ -8,7 +8,7 @@ from typing import Any
 
 from hpcal.covariance import Covariance
 from hpcal.errors import Damaged
-from hpcal.methods import KalmanPlan, Observed, Plan, RoundsPlan
+from hpcal.methods import DesignPlan, KalmanPlan, Observed, Plan, RoundsPlan
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 from hpcal.store.offer import Offer
@@ -20,6 +20,7 @@ _LIBRARIES = (
     "numba",
     "torch",
     "gpytorch",
+    "pyro-ppl",
     "sbi",
     "zuko",
     "h5py",
@@ -60,7 +61,7 @@ def write_record(folder: RunFolder, record: Record) -> None:
         "plans": {first: vars(plan) for first, plan in record.plans.items()},
         "versions": record.versions,
         "noise": observed.noise.values,
-        **{key: getattr(observed, key) for key in ("names", "values", "series")},
+        **{key: getattr(observed, key) for key in ("names", "values", "series", "latent_truth")},
     }
     facts = {"method": record.job["method.name"], "planned": record.plan.simulations}
     if offer := record.offer:
@@ -72,6 +73,8 @@ def write_record(folder: RunFolder, record: Record) -> None:
 
 
 def _plan(stored: dict[str, Any]) -> Plan:
+    if "design" in stored:
+        return DesignPlan(**stored)
     return RoundsPlan(**stored) if "rounds" in stored else KalmanPlan(**stored)
 
 
@@ -83,7 +86,13 @@ def read_record(folder: RunFolder) -> Record | None:
             offer = {name: stored[key] for name, key in _OFFER_KEYS.items() if key in stored}
             return Record(
                 stored["job"],
-                Observed(stored["names"], stored["values"], noise, stored["series"]),
+                Observed(
+                    stored["names"],
+                    stored["values"],
+                    noise,
+                    stored["series"],
+                    latent_truth=stored["latent_truth"],
+                ),
                 {int(first): _plan(plan) for first, plan in stored["plans"].items()},
                 stored["versions"],
                 Offer(**offer) if offer else None,

@@ -8,7 +8,7 @@ from hpcal import stop
 from hpcal.errors import Damaged
 from hpcal.store.claims import claim_paths
 from hpcal.store.files import remove_unfinished
-from hpcal.store.inventory import RunFolder, part_paths
+from hpcal.store.inventory import RunFolder
 from hpcal.store.seals import Map, glance, is_intact
 
 
@@ -45,8 +45,7 @@ def mend(folder: RunFolder, spread: Map) -> list[Path]:
 
 def reopen(folder: RunFolder, runs: int) -> int:
     """Make way for a longer plan. Returns the first batch that it can propose."""
-    begun = [index for index in folder.under_way() if part_paths(folder.parts_folder(index))]
-    last = max([*folder.gathered(), *begun], default=-1)
+    last = max([*folder.gathered(), *folder.under_way()], default=-1)
     first = max(last + 1, max(folder.checkpointed(), default=0))
     if folder.posterior.exists():
         with suppress(Damaged):

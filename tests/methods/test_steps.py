@@ -6,7 +6,6 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 from user_models import CUBIC, RAMP, cubic, fails_above_zero, scattered, square
 
 from hpcal.covariance import Covariance
@@ -19,10 +18,13 @@ from hpcal.priors import Marginal, Normal, Prior
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 NAMES = get_args(MethodSettings.model_fields["name"].annotation)
 METHODS = {name: {"name": name} for name in NAMES} | {
     "classic": {"classic": True},
     "truncated": {"name": "snpe", "proposal": "truncated", "estimator": "mdn"},
+    "random": {"name": "boed", "design": "random"},
     "hybrid": {"name": "snpe", "start": "eki", "estimator": "maf"},
 }
 
@@ -60,6 +62,8 @@ class Loop:
         name, sizes = self.settings.get("name", "ces"), {"ensemble": 40, "iterations": 4}
         if name not in KALMAN:
             sizes = {"simulations": 240} | ({} if name in ("npe", "abc") else {"rounds": 2})
+        if name == "boed":
+            sizes = {"simulations": 24, "batch": 8}
         settings = MethodSettings(**{"name": name, "draws": 200} | sizes | self.settings)
         method = import_module(settings.module)
         prior = Prior(dict.fromkeys(names, Marginal(Normal(0, 1))))
@@ -111,12 +115,6 @@ def assert_cubic(draws):
     assert np.abs(white.std(axis=1) - 1).max() < 4 / len(offsets) ** 0.5
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threadpool_limits(1):
-        yield
-
-
 @pytest.fixture
 def short_steps(monkeypatch):
     """So that small problems stop within a fit, a tempering stage and a thinning interval."""
@@ -147,6 +145,16 @@ def test_restarts_within_fits_and_chains_give_the_same_bits(tmp_path, name, case
         assert any(
             state.sampler.chains and len(state.sampler.chains.segments) > 1 for state in states
         )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("short_steps")
+@pytest.mark.parametrize("settings", [{}, {"rule": "pce"}, {"design": "static"}], ids=str)
+def test_restarts_within_a_designs_fits_and_search_give_the_same_bits(tmp_path, settings):
+    settings = {"name": "boed", "simulations": 60, "batch": 20} | settings
+    fits = [state.fits for state in assert_same_bits(NOISY, settings, tmp_path / "state.h5")]
+    assert any(each and each.patch.training.losses for each in fits)
+    assert any(each and each.search and each.search.sweeps_left for each in fits)
 
 
 @pytest.mark.usefixtures("short_steps")

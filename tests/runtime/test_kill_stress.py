@@ -6,7 +6,7 @@ from support import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["eki", "ces", "snpe"])
+@pytest.mark.parametrize("method", ["eki", "ces", "snpe", "boed"])
 def test_random_kills_lose_and_repeat_no_stored_run(method):
     words = [sys.executable, ROOT / "benchmarks" / "kill_stress.py", "--method", method]
     options = ["--kills=6", "--seed=1", "--iterations=4"]

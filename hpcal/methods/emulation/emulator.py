@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
@@ -55,6 +55,17 @@ class Emulator:
         white = self.cloud.whiten(x)
         return self._trend(white), 1 + leverage(white, len(self.inputs))
 
+    def influence(self, run: int, x: Floats) -> Floats:
+        """(m,): the weight of that run's outputs in the predictions."""
+        runs = len(self.inputs)
+        return 1 / runs + self.cloud.whiten(x) @ self.inputs[run] / (runs - 1)
+
+    def predict_without(self, run: int, x: Floats) -> tuple[Floats, Floats]:
+        """As if that run had not been made."""
+        (mean, variance), weight = self.predict(x), self.influence(run, x)
+        mean -= np.outer(weight, self.held_out_errors[run])
+        return mean, variance + weight**2 * self.held_out_scale[run]
+
     def _trend(self, white: Floats) -> Floats:
         return self.weights[0] + white @ self.weights[1 : 1 + white.shape[1]]
 
@@ -69,7 +80,8 @@ class Emulator:
 
     def projected(self, transform: Floats) -> Self:
         """The emulator of outputs @ transform."""
-        return replace(self, weights=self.weights @ transform)
+        errors = self.held_out_errors @ transform
+        return replace(self, weights=self.weights @ transform, held_out_errors=errors)
 
 
 @dataclass(frozen=True)
@@ -79,9 +91,7 @@ class ProcessEmulator(Emulator):
 
     @staticmethod
     def of(process: Process, cloud: Cloud, white: Floats, plane: Plane) -> "ProcessEmulator":
-        with torch.no_grad():
-            factor = torch.linalg.cholesky(process.covariance(torch.from_numpy(white)))
-        inverse, _ = lapack.dtrtri(factor.numpy(), lower=True)
+        inverse = process.inverse_factor(white)
         dual = inverse.T @ (inverse @ plane.residuals)
         scale = 1 / np.square(inverse).sum(axis=0)
         weights = np.vstack([plane.level, plane.slope, dual])
@@ -100,6 +110,10 @@ class ProcessEmulator(Emulator):
             solved = blas.dtrmm(1, self.inverse_factor, kernel.T, lower=True, overwrite_b=True)
             variance[rows] -= np.einsum("nm,nm->m", solved, solved)
         return mean, variance.clip(JITTER)
+
+    def influence(self, run: int, x: Floats) -> Floats:
+        kernel = self.process.forward(*map(torch.from_numpy, (self.cloud.whiten(x), self.inputs)))
+        return kernel.numpy() @ (self.inverse_factor[:, run] @ self.inverse_factor)
 
     @property
     def interpolates(self) -> bool:

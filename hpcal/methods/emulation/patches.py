@@ -7,6 +7,7 @@ own runs rule it out.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,9 @@ class Patch:
     def is_searched(self) -> bool:
         return bool(self.branches) and all(branch.is_finished for branch in self.branches)
 
-    def trained(self, problem: Problem, batches: Sequence[Runs], most: int, among: int) -> "Patch":
+    def trained(
+        self, problem: Problem[Any], batches: Sequence[Runs], most: int, among: int
+    ) -> "Patch":
         """A step further toward a surrogate. After a restart, this rebuilds one that was finished.
 
         It is one `among` so many patches, and at first learns from `most` runs at most.
@@ -98,17 +101,19 @@ class Patch:
         return replace(self, branches=temper(density, branches, sweeps, MOST_MODES, rng))
 
 
-def survey(problem: Problem) -> Patch:
+def survey(problem: Problem[Any]) -> Patch:
     """The whole prior. What its emulator cannot yet resolve would look like jumps or noise."""
     region, training = Mixture.standard(len(problem.prior)), Training(may_refit=False)
     return Patch(region, is_survey=True, is_short_of_runs=True, training=training)
 
 
-def runs_for_patch(problem: Problem) -> int:
+def runs_for_patch(problem: Problem[Any]) -> int:
     return FEWEST_RUNS_PER_TERM * (len(problem.prior) + 1)
 
 
-def still_running(problem: Problem, patches: tuple[Patch, ...], batch: Runs) -> tuple[Patch, ...]:
+def still_running(
+    problem: Problem[Any], patches: tuple[Patch, ...], batch: Runs
+) -> tuple[Patch, ...]:
     """Without those in which every run of the batch failed."""
     if batch.sound.all():
         return patches

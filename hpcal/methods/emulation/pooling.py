@@ -16,7 +16,7 @@ def comparable(surrogates: list[Surrogate]) -> list[Surrogate]:
     Otherwise the chance differences between their estimates would swamp their weights.
     """
     problem, held_out = surrogates[0].problem, [each.errors.held_out for each in surrogates]
-    outputs = np.concatenate([each.outputs for each in surrogates])
+    outputs = np.concatenate([each.examples.outputs for each in surrogates])
     basis = estimate_errors(
         outputs, np.concatenate(held_out), problem.observed.noise, len(problem.prior)
     )

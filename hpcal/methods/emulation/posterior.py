@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from hpcal.methods.emulation.surrogate import Surrogate
 from hpcal.methods.misfit import Fit, check_fit
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.moves import Walkers
+from hpcal.methods.sampling.sampler import Target
 
 MOST_STRAYS = 0.05
 
@@ -32,7 +34,7 @@ class Posterior:
         return Mixture.joined([each.region for each in self.surrogates])
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> Problem[Any]:
         return self.surrogates[0].problem
 
     def _shared_out(self, points: Floats) -> Iterator[tuple[Surrogate, Mask]]:
@@ -44,6 +46,10 @@ class Posterior:
         for surrogate, rows in self._shared_out(points):
             values[rows] = surrogate.log_posterior(points[rows])
         return values
+
+    def target(self, cover: Mixture) -> Target:
+        prior, draws = self.problem.prior, self.problem.plan.draws
+        return Target(self.log_density, cover, prior.walls, draws, self.sweeps_per_step)
 
     def sweeps_per_step(self, walkers: Walkers) -> int:
         return min(each.sweeps_per_step(walkers) for each in self.surrogates)
@@ -63,7 +69,7 @@ class Posterior:
         shares = [each.error_share(points[rows]) for each, rows in self._shared_out(points)]
         return {
             "emulators": len(self.surrogates),
-            "emulator_runs": sum(len(each.outputs) for each in self.surrogates),
+            "emulator_runs": sum(len(each.examples.x) for each in self.surrogates),
             "emulated_outputs": len(self.surrogates[0].errors.share),
             "emulator_share": float(np.concatenate(shares).mean()),
             "model_jumps": any(each.is_stiff for each in self.surrogates),

@@ -3,10 +3,12 @@
 import itertools
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import gpytorch
 import numpy as np
 import torch
+from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from hpcal.arrays import Floats
@@ -45,9 +47,11 @@ class Targets:
 class Process(gpytorch.Module):
     """A stationary signal, plus a linear trend, plus white scatter. Signal and scatter sum to 1."""
 
-    def __init__(self, kernel: str, dimensions: int, scatter: ScatterTrend) -> None:
+    def __init__(
+        self, kernel: str, dimensions: int, scatter: ScatterTrend, trend: float = TREND_VARIANCE
+    ) -> None:
         super().__init__()
-        self.scatter_trend = scatter
+        self.scatter_trend, self.trend_variance = scatter, trend
         self.log_ratio = torch.nn.Parameter(torch.zeros(()))  # of signal to scatter
         logarithmic = gpytorch.constraints.Positive(torch.exp, torch.log)
         self.kernel = KERNELS[kernel](ard_num_dims=dimensions, lengthscale_constraint=logarithmic)
@@ -59,16 +63,29 @@ class Process(gpytorch.Module):
 
     def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         signal = (1 - self.scatter_share) * self.kernel.forward(a, b)
-        return signal.addmm_(_with_level(a), _with_level(b).T, alpha=TREND_VARIANCE)
+        return signal.add_(_with_level(a) @ _with_level(b).mT, alpha=self.trend_variance)
 
     def scatter(self, x: torch.Tensor) -> torch.Tensor:
-        return self.scatter_share * torch.from_numpy(self.scatter_trend(x.numpy())) + JITTER
+        factor = torch.from_numpy(self.scatter_trend(x.detach().numpy()))
+        return self.scatter_share * factor + JITTER
 
     def variance(self, x: torch.Tensor) -> torch.Tensor:
-        return 1 - self.scatter_share + TREND_VARIANCE * (1 + x.square().sum(1)) + self.scatter(x)
+        trend = self.trend_variance * (1 + x.square().sum(-1))
+        return 1 - self.scatter_share + trend + self.scatter(x)
 
     def covariance(self, x: torch.Tensor) -> torch.Tensor:
         return self.forward(x, x) + torch.diag(self.scatter(x))
+
+    @torch.no_grad()
+    def inverse_factor(self, x: Floats) -> Floats:
+        """Of the covariance's lower Cholesky factor."""
+        factor = torch.linalg.cholesky(self.covariance(torch.from_numpy(x)))
+        return lapack.dtrtri(factor.numpy(), lower=True)[0]
+
+    def fixed(self, hyperparameters: Floats) -> Self:
+        """With these for good, so that it tracks no gradients of its own."""
+        self.assign(hyperparameters)
+        return self.requires_grad_(False)
 
     @property
     def _raw(self) -> list[torch.Tensor]:

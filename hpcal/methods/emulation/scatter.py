@@ -23,7 +23,7 @@ class ScatterTrend:
     limits: tuple[float, float]  # it goes no further than it was seen to
 
     def __call__(self, white: Floats) -> Floats:
-        return np.exp(self.level + np.sum(white * self.slope, axis=1).clip(*self.limits))
+        return np.exp(self.level + np.sum(white * self.slope, axis=-1).clip(*self.limits))
 
 
 EVEN = ScatterTrend(0, 0, (0, 0))

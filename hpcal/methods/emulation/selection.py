@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -26,11 +27,11 @@ def remoteness(region: Mixture, points: Floats) -> Floats:
     return region.distance(points) / math.sqrt(chdtri(points.shape[1], BEYOND_THE_EDGE))
 
 
-def runs_to_rule_out(problem: Problem) -> int:
+def runs_to_rule_out(problem: Problem[Any]) -> int:
     return RUNS_PER_TERM * (len(problem.prior) + 1)
 
 
-def runs_for_errors(problem: Problem) -> int:
+def runs_for_errors(problem: Problem[Any]) -> int:
     """For the trend and for S."""
     return runs_to_rule_out(problem) + 4 * min(len(problem.observed.values), 50)
 
@@ -45,7 +46,7 @@ class Selection:
 
     @staticmethod
     def within(
-        problem: Problem, batches: Sequence[Runs], region: Mixture, fewest: int, most: int
+        problem: Problem[Any], batches: Sequence[Runs], region: Mixture, fewest: int, most: int
     ) -> "Selection":
         """The latest runs in and around the region. If those are too few, the nearest."""
         runs = latest_runs(batches)
@@ -55,17 +56,19 @@ class Selection:
         return Selection.latest(problem, near, most, runs)
 
     @staticmethod
-    def latest(problem: Problem, candidates: Runs, most: int, runs: Runs) -> "Selection":
+    def latest(problem: Problem[Any], candidates: Runs, most: int, runs: Runs) -> "Selection":
         """All the `runs` tell where the model fails."""
-        prior, observed = problem.prior, problem.observed
+        prior, observed, plan = problem.prior, problem.observed, problem.plan
         candidates = candidates[usable(candidates, observed)]
         chosen = candidates[-most:]
         points, residuals = prior.standardised(chosen.theta), chosen.summary - observed.values
-        examples = Examples(points, residuals, observed.noise, problem.plan.kernel)
+        examples = Examples(
+            points, residuals, observed.noise, plan.kernel, chosen.latent, plan.RUNS_PER_LENGTH
+        )
         fails = failing_region(prior.standardised(runs.theta), runs.sound, examples.cloud)
         return Selection(examples, fails, len(candidates) - len(chosen))
 
-    def core(self, problem: Problem, is_rough: bool) -> "Selection | None":
+    def core(self, problem: Problem[Any], is_rough: bool) -> "Selection | None":
         """The runs that fit better than a clear gap, or else the better half if they are rough.
 
         None if they are too few, or no noise is stated to judge them by.
@@ -79,9 +82,7 @@ class Selection:
         count = min([*gaps[gaps > SMALLEST_CORE * runs], runs // 2 if is_rough else runs])
         if not runs_to_rule_out(problem) <= count < runs:
             return None
-        rows = np.sort(order[:count])
-        core = replace(examples, x=examples.x[rows], outputs=examples.outputs[rows])
-        return replace(self, examples=core)
+        return replace(self, examples=examples[np.sort(order[:count])])
 
 
 def latest_runs(batches: Sequence[Runs]) -> Runs:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -38,23 +39,26 @@ UNWIDENED = Widening()
 class Surrogate:
     """Points are (m, p), standardised."""
 
-    problem: Problem
+    problem: Problem[Any]
     region: Mixture
     emulator: Emulator  # of the summary less the observations
     errors: Errors
     usual_scale: float  # of the emulator's variance, at which S holds
-    outputs: Floats  # (n, d): of the emulator's runs
+    examples: Examples  # the emulator's runs
     is_stiff: bool
     vetoes: tuple[Callable[[Floats], Mask], ...]  # true where the posterior is 0
+    widening: Widening = UNWIDENED  # of its own density
 
     @staticmethod
     def of(
-        problem: Problem, region: Mixture, runs: Selection, emulator: Emulator, is_stiff: bool
+        problem: Problem[Any], region: Mixture, runs: Selection, emulator: Emulator, is_stiff: bool
     ) -> "Surrogate":
         outputs, noise = runs.examples.outputs, problem.observed.noise
         errors, usual_scale = emulator.errors(outputs, noise)
         vetoes = (runs.fails,) if runs.fails else ()
-        broad = Surrogate(problem, region, emulator, errors, usual_scale, outputs, is_stiff, vetoes)
+        broad = Surrogate(
+            problem, region, emulator, errors, usual_scale, runs.examples, is_stiff, vetoes
+        )
         count = max(len(outputs) // 2, runs_for_errors(problem))
         # If the model jumps, the few plateaus under the posterior would understate that.
         if is_stiff or count >= len(outputs) or runs.examples.targets is None:
@@ -75,20 +79,27 @@ class Surrogate:
         return replace(self, vetoes=(*self.vetoes, veto))
 
     @cached_property
-    def _transformed(self) -> Emulator:
+    def transformed(self) -> Emulator:
+        """In the errors' coordinates."""
         return self.emulator.projected(self.errors.transform)
 
     def _predict(self, emulator: Emulator, points: Floats) -> tuple[Floats, Floats]:
         residuals, scale = emulator.predict(points)
         return residuals, scale / self.usual_scale
 
-    def log_posterior(self, points: Floats, widening: Widening = UNWIDENED) -> Floats:
+    def whitened(self, points: Floats) -> tuple[Floats, Floats]:
+        """The (m, k) residuals in the errors' coordinates, and their variances."""
+        residuals, scale = self._predict(self.transformed, points)
+        return residuals, 1 - self.errors.share + scale[:, None] * self.errors.share
+
+    def log_posterior(self, points: Floats, widening: Widening | None = None) -> Floats:
         """Up to a constant.
 
         This emulator has not seen the runs that ruled out all beyond the region, so a penalty
         stands for them. It is mild enough for a likelihood that keeps rising to overcome it.
         """
-        residuals, scale = self._predict(self._transformed, points)
+        widening = widening or self.widening
+        residuals, scale = self._predict(self.transformed, points)
         likelihood = self.errors.log_likelihood(residuals, scale.clip(max=widening.most_scale))
         prior = self.problem.prior.log_density(points)
         penalty = (points.shape[1] + FALL_BEYOND) * np.log(self._beyond(points).clip(1))
@@ -102,7 +113,7 @@ class Surrogate:
 
         The part that rests on S counts only to that `power`. A large S is not held against them.
         """
-        residuals, scale = self._predict(self._transformed, points)
+        residuals, scale = self._predict(self.transformed, points)
         share = self.errors.share
         trust = 1 - share + power * share
         squares = residuals**2 / (1 - share + scale[:, None] * share) @ trust
@@ -113,7 +124,7 @@ class Surrogate:
         return remoteness(self.region, points) / OUTSKIRTS
 
     def sweeps_per_step(self, walkers: Walkers) -> int:
-        return max(1, WORK_PER_STEP // self._transformed.cost(len(walkers.points)))
+        return max(1, WORK_PER_STEP // self.transformed.cost(len(walkers.points)))
 
     def residuals(self, points: Floats) -> tuple[Floats, Floats]:
         """The emulated summaries less the observations, and the factors on S."""
@@ -121,7 +132,7 @@ class Surrogate:
 
     def error_share(self, points: Floats) -> Floats:
         """At each point, the most that S adds to the variance of any combination of outputs."""
-        share, (_, scale) = self.errors.share.max(), self._predict(self._transformed, points)
+        share, (_, scale) = self.errors.share.max(), self._predict(self.transformed, points)
         return scale * share / (1 - share + scale * share)
 
     def is_past_runs(self, points: Floats) -> Mask:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Integers
 from hpcal.covariance import Covariance
 from hpcal.methods.emulation.emulator import Emulator, ProcessEmulator
 from hpcal.methods.emulation.process import Limits, Process, Targets, tune
@@ -23,6 +23,7 @@ from hpcal.methods.sampling.mixture import Mixture
 
 SUPPLE = Limits((0.05, 100.0), (1e-6, 1e7))
 STIFF = Limits((5.0, 100.0), (1e-4, 3.0))  # little more than a parabola
+CLOUD_WIDTH = 3.0  # sds
 SHARED_WITH_NEIGHBOUR = 0.15  # the correlation of errors from which a model counts as jumping
 NEGLIGIBLE_SHARE = 0.02
 STRAIGHT_SHARE = 1e-4  # the plane's error is then 1% of the noise
@@ -44,6 +45,19 @@ class Examples:
     outputs: Floats  # (n, d)
     noise: Covariance
     kernel: str
+    latent: Floats | None = None  # (n, quantities), which come along
+    runs_per_length: float = 0  # at least, along each axis, were they spread evenly
+
+    def __getitem__(self, rows: Integers) -> "Examples":
+        latent = None if self.latent is None else self.latent[rows]
+        return replace(self, x=self.x[rows], outputs=self.outputs[rows], latent=latent)
+
+    def limits(self, is_stiff: bool) -> Limits:
+        """A few runs close together would else fit a rough model's detail, and lose its shape."""
+        limits, (runs, dimensions) = STIFF if is_stiff else SUPPLE, self.white.shape
+        shortest, longest = limits.length_scale
+        resolved = CLOUD_WIDTH * min(self.runs_per_length * runs ** (-1 / dimensions), 0.5)
+        return replace(limits, length_scale=(max(shortest, resolved), longest))
 
     @cached_property
     def cloud(self) -> Cloud:
@@ -103,12 +117,11 @@ def train(examples: Examples, training: Training) -> tuple[Training, Emulator | 
         return training, examples.flat
     process = Process(examples.kernel, examples.white.shape[1], training.scatter)
     if (best := training.hyperparameters) is None:
-        limits = STIFF if training.is_stiff else SUPPLE
+        limits = examples.limits(training.is_stiff)
         best, losses = tune(process, examples.targets, limits, training.losses)
         if best is None:
             return replace(training, losses=losses), None
-    process.assign(best)
-    curved = ProcessEmulator.of(process, examples.cloud, examples.white, examples.plane)
+    curved = ProcessEmulator.of(process.fixed(best), examples.cloud, examples.white, examples.plane)
     if training.hyperparameters is None and (refit := _refit(examples, training, curved)):
         return refit, None
     worth = WORTH_A_PROCESS * min(examples.plane_errors.share.sum(), 1)

@@ -18,7 +18,7 @@ def judged(posterior: Posterior, chains: Chains, rng: np.random.Generator) -> Co
     if not fit.is_measured:
         doubts.append("Too few runs to measure the emulator's error: allow more simulations.")
     if not posterior.covers(some):
-        doubts.append("The posterior lies beyond the emulator's runs: allow more iterations.")
+        doubts.append("The posterior lies beyond the emulator's runs: allow more simulations.")
     diagnostics, remarks = posterior.diagnostics(some), remarks_on(prior, some, len(weights))
     if len(weights) > 1 and diagnostics["emulator_share"] > ROUGH_WEIGHTS:
         remarks.append("The modes' weights are rough, since the emulator's error matters.")

@@ -39,6 +39,11 @@ class Tempering:
     stage: int = 0
     sweeps_left: int = 0  # in this stage
 
+    @staticmethod
+    def from_draws(reference: Mixture, points: Floats, walls: Floats) -> "Tempering":
+        walkers = Walkers(points, reference.log_density(points))
+        return Tempering(reference, walkers, Moves(points, reference, walls))
+
     @property
     def is_finished(self) -> bool:
         return self.power == 1 and not self.sweeps_left
@@ -59,8 +64,7 @@ def start_tempering(
     gain = density(points) - reference.log_density(points)
     if dimensions <= MOST_SEARCHED_PARAMETERS and _next_increment(gain, 1) < FAR_FROM_REFERENCE:
         points = np.concatenate([points, reference.draw(max(for_search - count, 0), walls, rng)])
-    walkers = Walkers(points, reference.log_density(points))
-    return Tempering(reference, walkers, Moves(points, reference, walls))
+    return Tempering.from_draws(reference, points, walls)
 
 
 def temper(

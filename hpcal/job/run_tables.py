@@ -1,0 +1,183 @@
+"""Tables of runs, as CSV: the parameters of each, and its outputs once it has been made."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hpcal.arrays import Floats, Integers, Mask
+from hpcal.errors import BadInput
+from hpcal.job.matrix_files import LARGEST_TEXT, with_decimal_points
+from hpcal.job.plans import MOST_DESIGNED
+from hpcal.store.files import replacing
+
+MOST_TITLE_LINES = 50
+LABELS = {"", "run", "member", "id", "index", "#"}  # columns that only number the rows
+_EMPTY = {"", "na"}  # R writes an empty cell as NA
+_FAILED = re.compile(r"fail(ed|ure)?|[+-]?(nan|inf(inity)?)|\*+|#[a-z/0]+[!?]?")
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a job expects of a table."""
+
+    parameters: list[str]
+    outputs: list[str]  # empty if only a run can tell how many
+    are_named: bool  # by the job, so that their order is no guide
+    ignored: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that have a result."""
+
+    path: Path
+    lines: Integers
+    theta: Floats  # (n, p)
+    outputs: Floats  # (n, values); NaN for a failed run
+    remarks: list[str]
+
+    @property
+    def failed(self) -> Mask:
+        return np.isnan(self.outputs[:, 0])
+
+
+def write_table(path: Path, columns: Columns, numbers: Sequence[int], theta: Floats) -> None:
+    """With empty cells for the outputs."""
+    label = next(name for name in ("run", "member") if name not in map(_key, columns.parameters))
+    header = [label, *columns.parameters, *columns.outputs]
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(f"'{name}" if name.startswith(_FORMULA) else name for name in header)
+        for number, row in zip(numbers, theta.tolist(), strict=True):
+            writer.writerow([number, *row, *[""] * len(columns.outputs)])
+
+
+def read_table(path: Path, columns: Columns) -> Table:
+    try:
+        if path.stat().st_size > LARGEST_TEXT:
+            raise ValueError(f"over the limit of {LARGEST_TEXT // 10**6} MB")
+        return _parsed(path, path.read_text(encoding="utf-8-sig").split("\n"), columns)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
+    except (ValueError, csv.Error) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
+    start, separator, header = _header(lines, columns.parameters)
+    rows = dict(_rows(lines, start, separator))
+    # R names no column for its row names.
+    header = [""] * all(
+        len(row) == len(header) + 1 and row[-1] for row in rows.values() or [[]]
+    ) + header
+    widest = max(map(len, [header, *rows.values()]))
+    padded = {line: row + [""] * (widest - len(row)) for line, row in rows.items()}
+    for line, row in padded.items():
+        if any(row[len(header) :]):
+            raise ValueError(
+                f"line {line} has {len(rows[line])} cells, and the header {len(header)}"
+            )
+    places, remarks = _places(header, columns)
+    cells = {line: [row[place].lower() for place in places] for line, row in padded.items()}
+    count = len(columns.parameters)
+    made = {line: row for line, row in cells.items() if not {*row[count:]} <= _EMPTY}
+    numbers = _numbers(made, [header[place] for place in places], count)
+    return Table(path, np.array([*made], int), numbers[:, :count], numbers[:, count:], remarks)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(cells, [])]
+
+
+def _key(name: str) -> str:
+    return name.strip().removeprefix("'").casefold()
+
+
+def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str]]:
+    """The last of the leading lines that names every parameter: a title may do so too."""
+    wanted, found, nearest = {*map(_key, parameters)}, None, set[str]()
+    for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
+        for separator in " ,\t;":
+            cells = _split(re.sub(r"^\s*#\s*(?=[^\s,;])", "", line), separator)
+            nearest = max(nearest, shared := wanted & {*map(_key, cells)}, key=len)
+            if shared == wanted:
+                found = number, separator, cells
+    if not found:
+        missing = ", ".join(name for name in parameters if _key(name) not in nearest)
+        raise ValueError(f"no header has a column for each parameter; it lacks {missing}")
+    return found
+
+
+def _rows(lines: list[str], header_line: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    count = 0
+    for number, line in enumerate(lines[header_line:], header_line + 1):
+        if line.strip(' \t,;"') and not line.lstrip().startswith("#"):
+            if (count := count + 1) > MOST_DESIGNED:
+                raise ValueError(f"over the limit of {MOST_DESIGNED} runs")
+            yield number, _split(line, separator)
+
+
+def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
+    """Of the parameters and then the outputs, and what the user should know of that choice."""
+    keys = Counter(map(_key, header))
+    first = {_key(name): place for place, name in reversed([*enumerate(header)])}
+
+    def place_of(name: str) -> int:
+        if keys[_key(name)] == 1:
+            return first[_key(name)]
+        if header.count(name) != 1:
+            raise ValueError(f"{keys[_key(name)]} columns are called {name}")
+        return header.index(name)
+
+    places = [*map(place_of, columns.parameters)]
+    skipped = LABELS | {*map(_key, columns.ignored)}
+    others = [i for i, name in enumerate(header) if i not in places and _key(name) not in skipped]
+    missing = [name for name in columns.outputs if _key(name) not in keys]
+    if columns.outputs and not missing:
+        places += map(place_of, columns.outputs)
+        unused = [header[place] for place in sorted({*others} - {*places})]
+        return places, [f"these columns were not read: {_listed(unused)}"] * bool(unused)
+    if columns.are_named:
+        raise ValueError(f"there is no column for {_listed(missing)}")
+    found = [header[place] for place in others]
+    if not found or len(found) != len(columns.outputs or found):
+        raise ValueError(
+            f"a run has {len(columns.outputs) or 'some'} outputs, and there are {len(found)} "
+            f"columns beside the parameters: {_listed(found) or 'none'}"
+        )
+    due = {_key(name): place for place, name in enumerate(columns.outputs)}
+    for place, name in enumerate(found):
+        if due.get(_key(name), place) != place:
+            raise ValueError(f"{name} is out of order, and there is no column {_listed(missing)}")
+    return places + others, [f"the outputs were read in this order: {_listed(found)}"]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
+
+
+def _numbers(rows: dict[int, list[str]], names: list[str], parameters: int) -> Floats:
+    joined = with_decimal_points({line: "\n".join(row) for line, row in rows.items()})
+    numbers = np.full((len(rows), len(names)), np.nan)
+    for values, line, text in zip(numbers, rows, joined, strict=True):
+        cells = re.sub(r"(?<=[\d.])d(?=[+-]?\d)", "e", text).replace("−", "-").split("\n")
+        has_failed = any(map(_FAILED.fullmatch, cells[parameters:]))
+        for place, cell in enumerate(cells[: parameters if has_failed else None]):
+            try:
+                values[place] = float(cell)
+            except ValueError:
+                values[place] = np.nan
+            if not np.isfinite(values[place]):
+                hint = "; write `failed` for a run that failed" * (place >= parameters)
+                found = "is empty" if cell in _EMPTY else f"holds {cell!r:.40}, which is no number"
+                raise ValueError(f"line {line}: {names[place]} {found}{hint}")
+    return numbers

@@ -1,0 +1,1 @@
+"""Choosing runs for what they will teach (Reichelt et al. 2024). Points are standardised."""

@@ -1,0 +1,216 @@
+"""`hpcal design`: runs that the user makes, and tables as people save them."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from closed_forms import CUBIC_PRIORS, CUBIC_VALUES, assert_cubic, cubic_job
+from support import draws_of, run_command
+from user_models import CUBIC
+
+import hpcal
+from hpcal.job.run_tables import Columns, read_table
+
+JOB = {
+    "model": {"external": True},
+    "parameters": CUBIC_PRIORS,
+    "observations": {"values": CUBIC_VALUES, "noise_sd": 0.1},
+    "method": {"name": "boed", "simulations": 18, "batch": 6},
+}
+
+
+def rows_at(theta):
+    return np.c_[theta, theta @ CUBIC.T].tolist()
+
+
+def answered(design):
+    return rows_at(np.transpose([*design.parameters.values()]))
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def ask(rows=None, job=JOB, **options):
+        if rows is not None:
+            with (tmp_path / "results.csv").open("w", newline="") as file:
+                csv.writer(file).writerows([[*"abcd", *(f"y{i}" for i in range(5))], *rows])
+            options["results"] = tmp_path / "results.csv"
+        return hpcal.design(job, tmp_path / "run", progress=False, **options)
+
+    return ask
+
+
+def test_tables_give_the_same_draws_as_runs_that_hpcal_makes(tmp_path, ask):
+    design = ask()
+    while design.file:
+        assert design.information_gain is not None
+        theta = np.loadtxt(design.file, delimiter=",", skiprows=1, usecols=range(1, 5))
+        design = ask([[*row, *(CUBIC @ row)] for row in theta])
+    job = JOB | {"model": cubic_job()["model"]}
+    np.testing.assert_equal(design.summary.draws, hpcal.calibrate(job, tmp_path / "own").draws)
+    assert not (tmp_path / "run/next.csv").exists()
+
+
+def test_results_may_come_in_parts_in_any_order_rounded_and_again(ask):
+    rows = rows_at(np.array(answered(ask()))[:, :4].round(4))
+    design = ask(rows[4:1:-1])
+    assert design.status.simulations == 3
+    assert np.loadtxt(design.file, delimiter=",", skiprows=1, usecols=0).tolist() == [1, 2, 6]
+    assert ask(rows[4:1:-1]).status.simulations == 3
+    while design.file:
+        design = ask(rows)
+        rows += answered(design) if design.file else []
+    assert design.status.simulations == 18
+    assert_cubic(draws_of(design.summary))
+
+
+def test_failed_runs_and_runs_of_ones_own_are_stored(ask):
+    rows = answered(ask())
+    rows[0][4:], rows[1][6] = ["Failed"], "NaN"
+    design = ask(rows + rows_at(np.ones((1, 4))))
+    assert (design.status.simulations, design.status.failed) == (7, 2)
+    assert "line 2 of results.csv" in design.status.warnings[0]
+
+
+def test_a_whole_batch_may_fail(ask):
+    design = ask([[*row[:4], "failed"] for row in answered(ask())])
+    while design.file:
+        design = ask(answered(design))
+    assert_cubic(draws_of(design.summary))
+
+
+@pytest.mark.parametrize("count", [3, 12, 25])
+def test_a_run_starts_from_a_table(ask, count):
+    design = ask(rows_at(np.random.default_rng(0).standard_normal((count, 4))))
+    assert design.status.simulations == count
+    while design.file:
+        design = ask(answered(design))
+    assert design.status.simulations == max(count, 18)
+    assert design.summary.diagnostics["information_gain"][0] is None
+    assert_cubic(draws_of(design.summary))
+
+
+def test_a_parameter_that_a_table_holds_still_is_not_taken_for_idle(ask):
+    theta = np.random.default_rng(0).standard_normal((12, 4)) * [1, 1, 1, 0]
+    design = ask(rows_at(theta))
+    assert_cubic(draws_of(ask(answered(design)).summary))
+
+
+def test_a_finished_run_takes_more_only_with_a_larger_budget(ask):
+    old, new = map(rows_at, np.random.default_rng(0).standard_normal((2, 18, 4)))
+    assert ask(old).summary
+    with pytest.raises(hpcal.BadInput, match=r"raise method\.simulations"):
+        ask(old + new)
+    longer = JOB | {"method": JOB["method"] | {"simulations": 36}}
+    assert ask(old + new, longer).summary.status.simulations == 36
+
+
+def test_results_are_never_overwritten_or_replaced(tmp_path, ask):
+    rows = answered(design := ask())
+    ask(rows[:2])
+    rows[0][5] += 1
+    with pytest.raises(hpcal.BadInput, match="line 2 has other outputs than the stored run"):
+        ask(rows[:2])
+    design.file.write_text(filled := design.file.read_text().replace(",,,,,", ",1,2,3,4,5"))
+    with pytest.raises(hpcal.BadInput, match="4 results that are not stored"):
+        ask()
+    (other := tmp_path / "thesis.txt").write_text("Chapter 1")
+    with pytest.raises(hpcal.BadInput, match="would overwrite it"):
+        ask(next=other)
+    assert (design.file.read_text(), other.read_text()) == (filled, "Chapter 1")
+    assert ask(results=design.file).status.simulations == 6
+
+
+def test_calibrate_goes_on_in_the_same_store(tmp_path, ask):
+    job = JOB | {"model": cubic_job()["model"]}
+    ask(answered(ask(job=job))[:4], job)
+    assert_cubic(draws_of(hpcal.calibrate(job, tmp_path / "run", progress=False)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": {"name": "ces"}}, 'needs method.name = "boed"'),
+        ({"observations": {"values": [1, 2]}}, "model.noisy = true"),
+        ({"observations": {"truth": dict.fromkeys("abcd", 0), "noise_sd": 1}}, "is external"),
+    ],
+)
+def test_a_job_that_tables_cannot_serve_is_refused(tmp_path, ask, change, message):
+    with pytest.raises(hpcal.BadInput, match=message):
+        ask(job=JOB | change)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_command_names_its_columns_and_keeps_them_text(tmp_path):
+    (job := tmp_path / "job.toml").write_text(
+        """
+        model.external = true
+        parameters.x = { prior = "loguniform", lower = 0.1, upper = 10 }
+        observations = { statistics = { "=1+1" = 2.0 }, noise_sd = 0.1 }
+        latent.warming.output = -1
+        method = { name = "boed", simulations = 6, design = "lhs", draws = 200 }
+        """
+    )
+    assert "hpcal design" in run_command("calibrate", job, status=2).stderr
+    table = tmp_path / "t.csv"
+    assert "6 to make" in run_command("design", job, "--next", table).stdout
+    header, *rows = csv.reader(table.read_text().splitlines())
+    assert header == ["run", "x", "'=1+1", "warming"]
+    lines = [f"{np.log(float(x))},{x},{np.log(float(x)) * 2}" for _, x, *_ in rows]
+    table.write_text("\n".join(["Warming,X,'=1+1", *lines]))
+    result = json.loads(run_command("design", job, "--results", table, "--json").stdout)
+    assert (result["state"], result["next"]) == ("finished", None)
+    assert result["latent"]["warming"]["mean"] == pytest.approx(1, abs=0.02)
+
+
+COLUMNS = Columns(["gam", "drag"], ["output[0]", "output[1]"], are_named=False, ignored=["eps"])
+CLEAN = "run,gam,drag,y1,y2\n1,0.5,1.25,-3e-4,1200.5\n2,0.75,2,7,8\n"
+
+
+def read(tmp_path, text):
+    (path := tmp_path / "runs.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_table(path, COLUMNS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        "# " + CLEAN.replace(",", "   "),
+        CLEAN.upper().replace(",", " , "),
+        "Runs of gam and drag\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
+        CLEAN.replace("e-4", "D-04") + "3,0.1,0.2,,\n4,0.1,0.3,NA,NA\n# the end",
+        CLEAN.replace("run,", ""),
+        'gam,drag,y1,y2\n"0,5","1,25","-3e-4","1200,5"\n"0,75",2,7,8',
+        'note,output[1],drag,eps,output[0],gam\nok,1200.5,1.25,0,-3e-4,0.5\n"a, b",8,2,0,7,0.75',
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
+    table = read(tmp_path, text)
+    assert table.theta.tolist() == [[0.5, 1.25], [0.75, 2]]
+    assert table.outputs.tolist() == [[-3e-4, 1200.5], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("drag", "dragg"), "it lacks drag"),
+        (CLEAN.replace("y2", "y2,y3"), "2 outputs, and there are 3 columns"),
+        (CLEAN.replace("y2", "GAM").replace("gam", "Gam"), "2 columns are called gam"),
+        (CLEAN.replace("y1", "output[1]"), r"output\[1\] is out of order"),
+        (CLEAN.replace(",8", ","), "line 3: y2 is empty"),
+        (CLEAN.replace(",8", ",8 K"), "line 3: y2 holds '8 k'"),
+        (CLEAN.replace("0.75", "nan"), "line 3: gam holds 'nan'"),
+        (CLEAN.replace("1200.5", "1200,5"), "line 2 has 6 cells"),
+        (CLEAN.replace("1200.5", '"1,200"'), "decimals or thousands"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN + "3,1,1,1,1\n" * 2500, "limit of 2500 runs"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_a_faulty_table_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(hpcal.BadInput, match=message):
+        read(tmp_path, text)
