@@ -14,8 +14,8 @@ TRIALS = {"cz-twin": 100, "lorenz63": 100, "cz-six": 20}
 MOST_TRUTHS = 3
 
 
-def trial(name: str, classic: bool, seed: int) -> Trial:
-    job, rng = shipped(name, seed, classic=classic), np.random.default_rng(seed)
+def trial(name: str, method: dict[str, object], seed: int) -> Trial:
+    job, rng = shipped(name, seed, **method), np.random.default_rng(seed)
     prior = load_job(job).prior
     for _ in range(MOST_TRUTHS):
         truth = prior.from_normal(rng.standard_normal(len(prior)))
@@ -35,7 +35,9 @@ def trial(name: str, classic: bool, seed: int) -> Trial:
 @click.option("--classic", is_flag=True, help="Use the classic form of ces.")
 @first_seed_option
 def main(name: str, trials: int | None, classic: bool, first_seed: int) -> None:
-    results = list(for_seeds(partial(trial, name, classic), first_seed, trials or TRIALS[name]))
+    results = list(
+        for_seeds(partial(trial, name, {"classic": classic}), first_seed, trials or TRIALS[name])
+    )
     held = []
     for parameter, prior in shipped(name, 0)["parameters"].items():
         truth = np.array([each.summary.parameters[parameter]["truth"] for each in results])

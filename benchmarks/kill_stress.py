@@ -107,7 +107,7 @@ def stage(run: Path, log: str) -> str:
 @click.command()
 @click.option("--kills", default=200)
 @click.option("--seed", default=1)
-@click.option("--method", "methods", multiple=True, default=[*KALMAN, *NEURAL, "abc"])
+@click.option("--method", "methods", multiple=True, default=[*KALMAN, *NEURAL, "abc", "boed"])
 @click.option("--iterations", default=10)
 def main(kills: int, seed: int, methods: list[str], iterations: int) -> None:
     rng, ranks = np.random.default_rng(seed), 0
@@ -118,6 +118,8 @@ def main(kills: int, seed: int, methods: list[str], iterations: int) -> None:
             sizes = f"ensemble = {ENSEMBLE}, iterations = {iterations}"
             if method not in KALMAN:
                 sizes = f"simulations = {ENSEMBLE * iterations}"
+            if method == "boed":
+                sizes = f"simulations = {10 * iterations}, batch = 10"
             job.write_text(JOB.format(seed=seed + finished, method=method, sizes=sizes))
             job.with_name("model.py").write_text(MODEL)
             unbroken = hpcal.calibrate(job, Path(scratch, "unbroken"), progress=False)
