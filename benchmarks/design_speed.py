@@ -16,7 +16,7 @@ from hpcal.priors import Marginal, Prior, Uniform
 from hpcal.runtime.threads import Threads
 
 PARTS = {
-    "refitting": (boed, "_trained"),
+    "refitting": (boed.Fits, "trained"),
     "choosing": (boed, "chosen"),
     "finding the posterior": (search, "searched"),
     "the gain": (boed, "information_gain"),

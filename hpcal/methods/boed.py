@@ -19,52 +19,19 @@ from hpcal.errors import HpcalError
 from hpcal.methods import Conclusion, DesignPlan, Problem, Runs
 from hpcal.methods.design import outlook, search
 from hpcal.methods.design.choosing import chosen
+from hpcal.methods.design.fits import Fits
 from hpcal.methods.design.information import information_gain
 from hpcal.methods.design.joint import JointModel
-from hpcal.methods.design.latent import Latents
 from hpcal.methods.design.spreads import SPREADS, latin_hypercube
-from hpcal.methods.design.trust import measured_trust
-from hpcal.methods.emulation.patches import MOST_RUNS, Patch
+from hpcal.methods.emulation.patches import MOST_RUNS
 from hpcal.methods.emulation.posterior import Posterior
-from hpcal.methods.emulation.surrogate import UNWIDENED, Surrogate, Widening
-from hpcal.methods.emulation.training import Training
 from hpcal.methods.emulation.verdict import judged
 from hpcal.methods.failures import usable
 from hpcal.methods.linear import Cloud
-from hpcal.methods.sampling.mixture import Mixture
 from hpcal.methods.sampling.sampler import Sampler
-from hpcal.methods.sampling.tempering import Tempering
 from hpcal.methods.seeding import seeded
-from hpcal.methods.state import DERIVED
 
-DESIGN_TRUST = 0.5  # as measured on rough models; with more, the runs may settle in a wrong place
 GAIN_SAMPLES = 64
-# Where nothing fits, the posterior flees to where the emulator knows least, and blames any output.
-AMONG_THE_RUNS = Widening(most_scale=1.0)
-
-
-@dataclass(frozen=True)
-class Fits:
-    """The emulators of the runs so far, and the search for their posterior."""
-
-    patch: Patch
-    latent_training: Training = field(default_factory=Training)
-    search: Tempering | None = None
-    trust: float | None = None  # measured after the last batch
-    is_misfit: bool = False  # even where the emulator's doubt is greatest
-    latents: Latents | None = field(default=None, metadata=DERIVED)
-
-    @property
-    def surrogate(self) -> Surrogate:
-        assert self.patch.surrogate
-        errors = replace(self.patch.surrogate.errors, trust=self.trust or DESIGN_TRUST)
-        widening = AMONG_THE_RUNS if self.is_misfit else UNWIDENED
-        return replace(self.patch.surrogate, errors=errors, widening=widening)
-
-    @property
-    def particles(self) -> Floats:
-        assert self.search
-        return self.search.walkers.points
 
 
 @dataclass(frozen=True)
@@ -106,8 +73,8 @@ def update(
     if state.batch is not None:
         return _taken_in(problem, state, runs, batches[-1], rng)
     assert state.fits
-    fits, is_trained = _trained(problem, state.fits, runs)
-    if not is_trained:
+    fits = state.fits.trained(problem, runs)
+    if not fits.surrogate:
         return replace(state, fits=fits)
     if not (fits.search and fits.search.is_finished):
         found = search.searched(fits.surrogate, fits.search, rng)
@@ -115,10 +82,8 @@ def update(
     if not is_last:
         model = outlook.learned(fits.surrogate, fits.latents, fits.particles)
         return _dealt(problem, state, model, runs, rng)
-    if not fits.trust:
-        trust = measured_trust(fits.surrogate, fits.particles, rng)
-        is_misfit = Posterior([fits.surrogate]).check_fit(fits.particles, rng).failed
-        return replace(state, fits=replace(fits, trust=trust, is_misfit=is_misfit))
+    if not fits.reading:
+        return replace(state, fits=fits.read(rng))
     target = Posterior([fits.surrogate]).target(search.cover(fits.surrogate))
     return replace(state, fits=fits, sampler=state.sampler.advanced(target, rng))
 
@@ -134,7 +99,7 @@ def _taken_in(
     points, fewest = prior.standardised(sound), plan.fewest_runs(len(prior))
     can_emulate = len(points) >= fewest and len(Cloud.of(points).axes) == len(prior)
     if can_emulate and len(runs) >= min(plan.opening, plan.simulations):
-        return State(None, state.queue, state.gains, Fits(Patch(Mixture.standard(len(prior)))))
+        return State(None, state.queue, state.gains, Fits.begun(len(prior)))
     if len(runs) >= plan.simulations:
         raise HpcalError(
             f"{len(points)} of the {len(runs)} runs can be used, and the emulator needs {fewest} "
@@ -146,16 +111,6 @@ def _taken_in(
 def _are_alike(proposed: Floats, made: Floats) -> bool:
     """But for rounding."""
     return proposed.shape == made.shape and np.allclose(proposed, made, 0, DesignPlan.ROUNDING)
-
-
-def _trained(problem: Problem[DesignPlan], fits: Fits, runs: Runs) -> tuple[Fits, bool]:
-    """A step further, and whether that is all. After a restart it rebuilds what was finished."""
-    if not fits.patch.surrogate:
-        fits = replace(fits, patch=fits.patch.trained(problem, [runs], MOST_RUNS, 1))
-    if fits.patch.surrogate and problem.plan.latents and not fits.latents:
-        training, latents = Latents.trained(fits.patch.surrogate, fits.latent_training)
-        fits = replace(fits, latent_training=training, latents=latents)
-    return fits, bool(fits.patch.surrogate and (fits.latents or not problem.plan.latents))
 
 
 def _dealt(
@@ -187,7 +142,7 @@ def _dealt(
 def final_fits(problem: Problem[DesignPlan], state: State, batches: Sequence[Runs]) -> Fits:
     assert state.fits
     runs = Runs.joined(batches)
-    return _trained(problem.with_noise_floor(runs), state.fits, runs)[0]
+    return state.fits.trained(problem.with_noise_floor(runs), runs)
 
 
 def conclude(
@@ -195,8 +150,13 @@ def conclude(
 ) -> Conclusion:
     assert state.sampler.chains
     fits = final_fits(problem, state, batches)
+    assert fits.surrogate
+    assert fits.reading
     result = judged(Posterior([fits.surrogate]), state.sampler.chains, rng)
-    diagnostics = result.diagnostics | {"information_gain": state.gains, "trust": fits.trust}
+    diagnostics = result.diagnostics | {
+        "information_gain": state.gains,
+        "trust": fits.reading.trust,
+    }
     latent = None
     if fits.latents:
         latent = fits.latents.draws(state.sampler.points, rng).reshape(*result.draws.shape[:2], -1)

@@ -61,8 +61,9 @@ class Latents:
         for rows in np.array_split(np.arange(len(points)), 1 + len(points) // DRAWS_AT_ONCE):
             mean, variance = emulator.predict(points[rows])
             residuals, variances = surrogate.whitened(points[rows])
-            scale = surrogate.transformed.predict(points[rows])[1] / surrogate.usual_scale
-            shared = -np.sqrt(scale)[:, None] * (residuals / variances) @ slopes
+            shared = (
+                -np.sqrt(surrogate.scales(points[rows]))[:, None] * (residuals / variances) @ slopes
+            )
             own = rng.standard_normal((len(rows), len(root))) @ root
             own /= np.sqrt(rng.chisquare(len(errors) - 1, (len(rows), 1)))
             result[np.ix_(rows, varies)] = mean + np.sqrt(variance)[:, None] * (shared + own)

@@ -68,6 +68,15 @@ class Surrogate:
         errors, usual_scale = emulator.errors(outputs, noise, near)
         return replace(broad, errors=errors, usual_scale=usual_scale)
 
+    def scales(self, points: Floats) -> Floats:
+        """The factors on S."""
+        return self._predict(self.transformed, points)[1]
+
+    def restated(self, scale: float) -> "Surrogate":
+        """With S as it is where its factor was `scale`, so that the fit is judged by that."""
+        errors = self.errors.with_other(np.sqrt(scale) * self.errors.held_out)
+        return replace(self, errors=errors, usual_scale=scale * self.usual_scale)
+
     def cut_by(self, runs: Examples) -> "Surrogate":
         """With no posterior next to those of the `runs` that lie across a jump."""
         predicted, _ = self.emulator.predict(runs.x)
@@ -132,7 +141,7 @@ class Surrogate:
 
     def error_share(self, points: Floats) -> Floats:
         """At each point, the most that S adds to the variance of any combination of outputs."""
-        share, (_, scale) = self.errors.share.max(), self._predict(self.transformed, points)
+        share, scale = self.errors.share.max(), self.scales(points)
         return scale * share / (1 - share + scale * share)
 
     def is_past_runs(self, points: Floats) -> Mask:
