@@ -82,6 +82,8 @@ class Job(Section):
         """All that decides the result, under dotted keys."""
         orders = {"parameters": list(self.parameters)}
         orders |= {"latent": list(self.latent)} if self.latent else {}
+        if self.observations and self.observations.statistics:
+            orders["observations.statistics"] = list(self.observations.statistics)
         return _flattened(self.model_dump(mode="json")) | orders
 
 

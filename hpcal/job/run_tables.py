@@ -9,16 +9,36 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcal.arrays import Floats, Integers, Mask
+from hpcal.arrays import Floats, Integers
 from hpcal.errors import BadInput
 from hpcal.job.matrix_files import LARGEST_TEXT, with_decimal_points
 from hpcal.job.plans import MOST_DESIGNED
 from hpcal.store.files import replacing
 
 MOST_TITLE_LINES = 50
-LABELS = {"", "run", "member", "id", "index", "#"}  # columns that only number the rows
+LABELS = {
+    "",
+    "run",
+    "member",
+    "id",
+    "index",
+    "#",
+    "unnamed: 0",
+}  # columns that only number the rows
 _EMPTY = {"", "na"}  # R writes an empty cell as NA
 _FAILED = re.compile(r"fail(ed|ure)?|[+-]?(nan|inf(inity)?)|\*+|#[a-z/0]+[!?]?")
+_FILL_VALUES = (
+    -999,
+    -999.9,
+    -999.99,
+    -9999,
+    -99999,
+    1e20,
+    -1e20,
+    1e36,
+    9.96921e36,
+    9.969209968386869e36,
+)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -29,7 +49,7 @@ class Columns:
     parameters: list[str]
     outputs: list[str]  # empty if only a run can tell how many
     are_named: bool  # by the job, so that their order is no guide
-    ignored: list[str] = field(default_factory=list)
+    fixed: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,10 +61,6 @@ class Table:
     theta: Floats  # (n, p)
     outputs: Floats  # (n, values); NaN for a failed run
     remarks: list[str]
-
-    @property
-    def failed(self) -> Mask:
-        return np.isnan(self.outputs[:, 0])
 
 
 def write_table(path: Path, columns: Columns, numbers: Sequence[int], theta: Floats) -> None:
@@ -73,24 +89,28 @@ def read_table(path: Path, columns: Columns) -> Table:
 
 def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     start, separator, header = _header(lines, columns.parameters)
-    rows = dict(_rows(lines, start, separator))
-    # R names no column for its row names.
-    header = [""] * all(
-        len(row) == len(header) + 1 and row[-1] for row in rows.values() or [[]]
-    ) + header
-    widest = max(map(len, [header, *rows.values()]))
-    padded = {line: row + [""] * (widest - len(row)) for line, row in rows.items()}
-    for line, row in padded.items():
+    rows = {line: row for line, row in _rows(lines, start, separator) if row != header}
+    if rows and all(len(row) == len(header) + 1 and row[-1] for row in rows.values()):
+        header = ["", *header]  # R names no column for its row names
+    for line, row in rows.items():
         if any(row[len(header) :]):
-            raise ValueError(
-                f"line {line} has {len(rows[line])} cells, and the header {len(header)}"
-            )
-    places, remarks = _places(header, columns)
-    cells = {line: [row[place].lower() for place in places] for line, row in padded.items()}
-    count = len(columns.parameters)
-    made = {line: row for line, row in cells.items() if not {*row[count:]} <= _EMPTY}
-    numbers = _numbers(made, [header[place] for place in places], count)
-    return Table(path, np.array([*made], int), numbers[:, :count], numbers[:, count:], remarks)
+            raise ValueError(f"line {line} has {len(row)} cells, and the header {len(header)}")
+        row += [""] * (len(header) - len(row))
+    (places, remarks), count = _places(header, columns), len(columns.parameters)
+    made = {n: row for n, row in rows.items() if {row[i].lower() for i in places[count:]} - _EMPTY}
+    fixed = {_key(name): value for name, value in columns.fixed.items()}
+    held = [i for i, name in enumerate(header) if _key(name) in fixed and i not in places]
+    numbers = _numbers(made, header, held + places, len(held) + count)
+    values, theta, outputs = np.split(numbers, [len(held), len(held) + count], axis=1)
+    for line, row in zip(made, values, strict=True):
+        for name, value in zip((header[place] for place in held), row, strict=True):
+            if not np.isclose(value, fixed[_key(name)], 1e-5, 0):
+                raise ValueError(
+                    f"line {line}: {name} is {value:g}, "
+                    f"and the job holds it at {fixed[_key(name)]:g}"
+                )
+    outputs[np.isin(outputs, _FILL_VALUES).any(axis=1)] = np.nan
+    return Table(path, np.array([*made], int), theta, outputs, remarks)
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -102,15 +122,24 @@ def _key(name: str) -> str:
     return name.strip().removeprefix("'").casefold()
 
 
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?[\d.,]+([ed][+-]?\d+)?", cell.lower()))
+
+
 def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str]]:
-    """The last of the leading lines that names every parameter: a title may do so too."""
+    """The last line above the numbers that names every parameter: a title may do so too."""
     wanted, found, nearest = {*map(_key, parameters)}, None, set[str]()
     for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
-        for separator in " ,\t;":
-            cells = _split(re.sub(r"^\s*#\s*(?=[^\s,;])", "", line), separator)
-            nearest = max(nearest, shared := wanted & {*map(_key, cells)}, key=len)
-            if shared == wanted:
-                found = number, separator, cells
+        text = re.sub(r"^\s*#\s*(?=[^\s,;])", "", line)
+        if found and text != line and found[1] != " ":
+            continue  # a comment below the header
+        splits = {separator: _split(text, separator) for separator in " ,\t;"}
+        shared = {separator: wanted & {*map(_key, cells)} for separator, cells in splits.items()}
+        nearest = max(nearest, *shared.values(), key=len)
+        if fitting := [separator for separator in splits if shared[separator] == wanted]:
+            found = number, fitting[-1], splits[fitting[-1]]
+        elif found and text == line and sum(map(_is_number, splits[found[1]])) >= len(wanted):
+            break
     if not found:
         missing = ", ".join(name for name in parameters if _key(name) not in nearest)
         raise ValueError(f"no header has a column for each parameter; it lacks {missing}")
@@ -139,11 +168,13 @@ def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
         return header.index(name)
 
     places = [*map(place_of, columns.parameters)]
-    skipped = LABELS | {*map(_key, columns.ignored)}
+    skipped = LABELS | {*map(_key, columns.fixed)}
     others = [i for i, name in enumerate(header) if i not in places and _key(name) not in skipped]
     missing = [name for name in columns.outputs if _key(name) not in keys]
     if columns.outputs and not missing:
         places += map(place_of, columns.outputs)
+        if len({*places}) < len(places):
+            raise ValueError("an output and a parameter differ only in case, and share a column")
         unused = [header[place] for place in sorted({*others} - {*places})]
         return places, [f"these columns were not read: {_listed(unused)}"] * bool(unused)
     if columns.are_named:
@@ -165,8 +196,13 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
 
 
-def _numbers(rows: dict[int, list[str]], names: list[str], parameters: int) -> Floats:
-    joined = with_decimal_points({line: "\n".join(row) for line, row in rows.items()})
+def _numbers(
+    rows: dict[int, list[str]], header: list[str], places: list[int], parameters: int
+) -> Floats:
+    """At those places, of which the first are parameters and the others outputs."""
+    names = [header[place] for place in places]
+    texts = {line: "\n".join(row[place] for place in places).lower() for line, row in rows.items()}
+    joined = with_decimal_points(texts)
     numbers = np.full((len(rows), len(names)), np.nan)
     for values, line, text in zip(numbers, rows, joined, strict=True):
         cells = re.sub(r"(?<=[\d.])d(?=[+-]?\d)", "e", text).replace("−", "-").split("\n")

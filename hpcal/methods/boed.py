@@ -22,6 +22,7 @@ from hpcal.methods.design.choosing import chosen
 from hpcal.methods.design.fits import Fits
 from hpcal.methods.design.information import information_gain
 from hpcal.methods.design.joint import JointModel
+from hpcal.methods.design.screening import cover_the_prior, screened
 from hpcal.methods.design.spreads import SPREADS, latin_hypercube
 from hpcal.methods.emulation.patches import MOST_RUNS
 from hpcal.methods.emulation.posterior import Posterior
@@ -50,7 +51,7 @@ def start(problem: Problem[DesignPlan], rng: np.random.Generator) -> State:
     ]
     if len(stored := np.concatenate(stock)[-MOST_RUNS:]):
         return State(stored, none, (None,))
-    return _dealt(problem, State(None, none), outlook.assumed(problem, none, rng), None, rng)
+    return _dealt(problem, State(None, none), outlook.assumed(problem, none, rng), None, 0, rng)
 
 
 def propose(problem: Problem[DesignPlan], state: State) -> Floats | None:
@@ -68,10 +69,9 @@ def prior_draws(problem: Problem[DesignPlan], state: State) -> int:
 def update(
     problem: Problem[DesignPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    runs = Runs.joined(batches)
-    problem, is_last = problem.with_noise_floor(runs), len(runs) >= problem.plan.simulations
+    (problem, runs), done = _learning_from(problem, batches), sum(map(len, batches))
     if state.batch is not None:
-        return _taken_in(problem, state, runs, batches[-1], rng)
+        return _taken_in(problem, state, runs, batches, rng)
     assert state.fits
     fits = state.fits.trained(problem, runs)
     if not fits.surrogate:
@@ -79,33 +79,46 @@ def update(
     if not (fits.search and fits.search.is_finished):
         found = search.searched(fits.surrogate, fits.search, rng)
         return replace(state, fits=replace(fits, search=found))
-    if not is_last:
+    if done < problem.plan.simulations:
         model = outlook.learned(fits.surrogate, fits.latents, fits.particles)
-        return _dealt(problem, state, model, runs, rng)
+        return _dealt(problem, state, model, runs, done, rng)
     if not fits.reading:
         return replace(state, fits=fits.read(rng))
     target = Posterior([fits.surrogate]).target(search.cover(fits.surrogate))
     return replace(state, fits=fits, sampler=state.sampler.advanced(target, rng))
 
 
+def _learning_from(
+    problem: Problem[DesignPlan], batches: Sequence[Runs]
+) -> tuple[Problem[DesignPlan], Runs]:
+    """The first batch may have been too small to give the noise its floor."""
+    runs = screened(Runs.joined(batches), problem.prior)
+    return problem.with_noise_floor(runs), runs
+
+
 def _taken_in(
-    problem: Problem[DesignPlan], state: State, runs: Runs, batch: Runs, rng: np.random.Generator
+    problem: Problem[DesignPlan],
+    state: State,
+    runs: Runs,
+    batches: Sequence[Runs],
+    rng: np.random.Generator,
 ) -> State:
-    plan, prior = problem.plan, problem.prior
+    plan, prior, done = problem.plan, problem.prior, sum(map(len, batches))
     assert state.batch is not None
-    if not _are_alike(*map(prior.standardised, (state.batch, batch.theta))):
+    if not _are_alike(*map(prior.standardised, (state.batch, batches[-1].theta))):
         state = State(None, state.queue[:0], (*state.gains[:-1], None))
     sound = runs.theta[usable(runs, problem.observed)] if runs.sound.any() else runs.theta[:0]
     points, fewest = prior.standardised(sound), plan.fewest_runs(len(prior))
     can_emulate = len(points) >= fewest and len(Cloud.of(points).axes) == len(prior)
-    if can_emulate and len(runs) >= min(plan.opening, plan.simulations):
+    has_opened = done >= plan.opening and cover_the_prior(prior.standardised(runs.theta))
+    if can_emulate and (has_opened or done >= plan.simulations):
         return State(None, state.queue, state.gains, Fits.begun(len(prior)))
-    if len(runs) >= plan.simulations:
+    if done >= plan.simulations:
         raise HpcalError(
-            f"{len(points)} of the {len(runs)} runs can be used, and the emulator needs {fewest} "
+            f"{len(points)} of the {done} runs can be used, and the emulator needs {fewest} "
             "in which each parameter varies by itself. Raise method.simulations to go on"
         )
-    return _dealt(problem, state, outlook.assumed(problem, points, rng), runs, rng)
+    return _dealt(problem, state, outlook.assumed(problem, points, rng), runs, done, rng)
 
 
 def _are_alike(proposed: Floats, made: Floats) -> bool:
@@ -118,10 +131,11 @@ def _dealt(
     state: State,
     model: JointModel,
     runs: Runs | None,
+    done: int,
     rng: np.random.Generator,
 ) -> State:
     """With the next batch, and what is expected of it."""
-    plan, prior, done = problem.plan, problem.prior, len(runs) if runs else 0
+    plan, prior = problem.plan, problem.prior
     queue, left = state.queue, plan.simulations - done
     if len(queue):
         pass
@@ -141,8 +155,7 @@ def _dealt(
 
 def final_fits(problem: Problem[DesignPlan], state: State, batches: Sequence[Runs]) -> Fits:
     assert state.fits
-    runs = Runs.joined(batches)
-    return state.fits.trained(problem.with_noise_floor(runs), runs)
+    return state.fits.trained(*_learning_from(problem, batches))
 
 
 def conclude(
@@ -157,6 +170,13 @@ def conclude(
         "information_gain": state.gains,
         "trust": fits.reading.trust,
     }
+    runs = _learning_from(problem, batches)[1]
+    if left_out := sum(map(len, batches)) - len(runs):
+        remark = f"Runs left out, as repeats or for a wild latent value: {left_out}."
+        result = replace(result, warnings=[*result.warnings, remark])
+    if not cover_the_prior(problem.prior.standardised(runs.theta)):
+        doubt = "The runs do not cover the prior: raise method.simulations, and hpcal adds to them."
+        result = replace(result, verdict="unreliable", warnings=[doubt, *result.warnings])
     latent = None
     if fits.latents:
         latent = fits.latents.draws(state.sampler.points, rng).reshape(*result.draws.shape[:2], -1)

@@ -1,5 +1,6 @@
 """`design`: a calibration whose runs the user makes, a batch at a time."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,17 @@ from hpcal.job.job import JobSource
 from hpcal.job.plans import MOST_DESIGNED
 from hpcal.job.run_tables import Table, read_table, write_table
 from hpcal.methods import Method
+from hpcal.observations.summaries import Comparison
 from hpcal.results import Status, Summary, status, summary
 from hpcal.runtime.calibration import Calibration
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.exchange import ExchangeLoop
+from hpcal.runtime.known_runs import KnownRuns
 from hpcal.runtime.pool import open_pool
 from hpcal.runtime.progress import Progress
-from hpcal.runtime.table_runs import are_new, columns_of, outcome_of
+from hpcal.runtime.table_runs import columns_of, outcome_of
 from hpcal.store.files import followed
+from hpcal.store.parts import Outcome
 from hpcal.store.record import Record
 
 
@@ -91,34 +95,38 @@ class Exchange(Calibration):
         self.remarks = self._checked(self.table) if self.table else []
         self._check_destination()
 
-    def _new_rows(self, table: Table) -> list[int]:
-        model = self.job.model
+    def _new_runs(self, table: Table, comparison: Comparison) -> tuple[Floats, list[Outcome]]:
+        model, prior = self.job.model, self.job.prior
+        with np.errstate(all="ignore"):
+            for row, column in np.argwhere(~np.isfinite(prior.standardised(table.theta))):
+                raise BadInput(
+                    f"{table.path}: line {table.lines[row]}: {prior.names[column]} has a "
+                    f"logarithmic prior, and is {table.theta[row, column]}"
+                )
+        outcomes = [outcome_of(table, row, comparison) for row in range(len(table.lines))]
         is_noisy = getattr(model, "noisy", not model.is_deterministic)
-        return np.flatnonzero(are_new(table, self.folder, self.job.prior, is_noisy)).tolist()
+        is_new = KnownRuns.of(self.folder).are_new(table, outcomes, prior, is_noisy)
+        return table.theta[is_new], list(itertools.compress(outcomes, is_new))
 
     def _checked(self, table: Table) -> list[str]:
         """Also gives what the user should know of how it was read."""
         if not len(table.lines):
             raise BadInput(f"{table.path} has no row with results; write `failed` for a failed run")
-        rows, prior = self._new_rows(table), self.job.prior
-        for row in rows:
-            outcome_of(table, row, self.target.comparison)
-        done = self.folder.tally().simulations
-        if done + len(rows) > MOST_DESIGNED:
+        (theta, _), prior = self._new_runs(table, self.target.comparison), self.job.prior
+        known = KnownRuns.of(self.folder)
+        if (done := len(known.theta)) + len(theta) > MOST_DESIGNED:
             raise BadInput(f"{table.path} would take this run over {MOST_DESIGNED} simulations")
-        gathered = done >= self.job.plan().simulations and not self.folder.under_way()
-        if rows and gathered:
+        if len(theta) and done >= self.job.plan().simulations and not known.waiting:
             raise BadInput(
-                f"{self.folder.path} has all its {done} runs. To add the {len(rows)} new ones of "
+                f"{self.folder.path} has all its {done} runs. To add the {len(theta)} new ones of "
                 f"{table.path}, raise method.simulations"
             )
-        outside = np.sum(np.isinf(prior.log_density(prior.standardised(table.theta[rows]))))
-        remarks = table.remarks + [f"{outside} runs lie outside the prior"] * bool(outside)
-        known = len(table.lines) - len(rows)
-        return [
-            f"{table.path}: {r}"
-            for r in remarks + [f"{known} runs are stored already"] * bool(known)
-        ]
+        counts = {
+            "runs outside the prior": np.isinf(prior.log_density(prior.standardised(theta))).sum(),
+            "rows skipped, as stored or repeated": len(table.lines) - len(theta),
+        }
+        remarks = table.remarks + [f"{what}: {count}" for what, count in counts.items() if count]
+        return [f"{table.path}: {remark}" for remark in remarks]
 
     def _check_destination(self) -> None:
         """It is overwritten, so it may hold no results but those that are stored or brought now."""
@@ -133,7 +141,7 @@ class Exchange(Calibration):
             raise BadInput(
                 f"{error}. The next runs would overwrite it: move it, or set --next"
             ) from None
-        if rows := self._new_rows(table):
+        if rows := self._new_runs(table, self.target.comparison)[1]:
             raise BadInput(
                 f"{path} holds {len(rows)} results that are not stored, and the next runs would "
                 "overwrite it: give it as --results, or move it"
@@ -143,9 +151,7 @@ class Exchange(Calibration):
         prior, comparison = self.job.prior, dispatcher.simulator.comparison
         self.loop = ExchangeLoop(method, prior, record, self.folder, dispatcher, self.method.reuse)
         if self.table and comparison:
-            rows = self._new_rows(self.table)
-            self.loop.brought = self.table.theta[rows]
-            self.loop.outcomes = [outcome_of(self.table, row, comparison) for row in rows]
+            self.loop.brought, self.loop.outcomes = self._new_runs(self.table, comparison)
         return self.loop
 
     def handed_out(self) -> Design:

@@ -1,6 +1,6 @@
 """The loop for runs that the user makes: it takes their results, and stops to ask for more."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,61 +32,74 @@ class Wanted:
 
 
 class ExchangeLoop(Loop):
-    """It stores the runs that are brought with the first batch that lacks any."""
+    """It stores the runs that are brought as soon as a batch lacks any."""
 
     brought: Floats  # their parameters
     outcomes: Sequence[Outcome] = ()
     wanted: Wanted | None = None
 
     def _runs_of(self, index: int, theta: Floats) -> tuple[Floats, list[Part]]:
-        folder, checkpoint = self.folder.parts_folder(index), self.folder.checkpoint_file(index)
-        was_handed_out, parts = folder.exists(), stored_parts(folder, theta)
+        folder = self.folder.parts_folder(index)
         if self.reuser:
-            parts, _ = self.reuser.take(folder, theta, parts)
+            self.reuser.take(folder, theta, stored_parts(folder, theta))
         if self.outcomes:
-            # Runs that nobody has been asked for yet are chosen again, in the light of these.
-            theta, members = self._placed(theta if was_handed_out or parts else theta[:0], parts)
-            stored = hdf5.load(checkpoint) | {"proposal": theta}
-            hdf5.save(checkpoint, stored, steps=glance(checkpoint)["steps"])
-            folder.mkdir(parents=True, exist_ok=True)
-            parts += self._written(index, theta, members)
-            self.outcomes = []
-        if missing := _missing(parts, len(theta)):
-            folder.mkdir(parents=True, exist_ok=True)
+            self._store_brought(index)
+            theta = self._asked(index)
+        folder.mkdir(parents=True, exist_ok=True)  # which marks the batch as handed out
+        if missing := _missing(parts := stored_parts(folder, theta), len(theta)):
             gains = self._restore(self._problem(index), index).gains
             before = sum(map(len, self.batches))
             self.wanted = Wanted([before + 1 + m for m in missing], theta[missing], gains[-1])
         return theta, parts
 
-    def _placed(self, theta: Floats, parts: list[Part]) -> tuple[Floats, Integers]:
-        """The batch as it was made, and the member that each run brought is.
+    def _asked(self, index: int) -> Floats:
+        theta = self._proposal(index)
+        return self.brought[:0] if theta is None else theta
 
-        One that is a proposed run but for rounding takes its place. Any others are added.
-        """
-        waiting = np.array(_missing(parts, len(theta)), int)
-        apart = cdist(*map(self.prior.standardised, (self.brought, theta[waiting])), "chebyshev")
-        rows, columns = linear_sum_assignment(apart.clip(max=DesignPlan.ROUNDING) ** 0.5)
-        is_near = apart[rows, columns] < DesignPlan.ROUNDING
-        members = np.full(len(self.brought), -1)
-        members[rows[is_near]] = waiting[columns[is_near]]
-        extra = int(np.sum(members < 0))
-        members[members < 0] = len(theta) + np.arange(extra)
-        made = np.pad(theta, ((0, extra), (0, 0)))
-        made[members] = self.brought
+    def _store_brought(self, first: int) -> None:
+        """After damage several batches may be open. The last takes the runs that none asked for."""
+        lacking = sorted({*self.folder.checkpointed()} - {*self.folder.gathered()})
+        *earlier, last = (i for i in lacking if i >= first and len(self._asked(i)))
+        left = np.arange(len(self.brought))
+        for index in earlier:
+            rows, members = self._matches(index, left)
+            self._store(index, self._asked(index), rows, members)
+            left = np.setdiff1d(left, rows)
+        theta, (rows, members) = self._asked(last), self._matches(last, left)
+        if not self.folder.parts_folder(last).exists() and len(rows) <= len(left) / 2:
+            # Runs that nobody has been asked for yet are chosen again, in the light of these.
+            theta, rows, members = theta[:0], rows[:0], members[:0]
+        extra = np.setdiff1d(left, rows)
+        members = np.r_[members, len(theta) + np.arange(len(extra))]
+        self._store(last, np.r_[theta, self.brought[extra]], np.r_[rows, extra], members)
         self.progress.say(
-            f"taking {len(members)} runs" + f", {extra} of which were not proposed" * bool(extra)
+            f"runs taken: {len(self.brought)}; not among those proposed: {len(extra)}"
         )
-        return made, members
+        self.outcomes = ()
 
-    def _written(self, index: int, theta: Floats, members: Integers) -> Iterator[Part]:
-        outcomes = dict(zip(members.tolist(), self.outcomes, strict=True))
+    def _matches(self, index: int, rows: Integers) -> tuple[Integers, Integers]:
+        """Those of the rows that are missing members but for rounding, and those members."""
+        theta = self._asked(index)
+        parts = stored_parts(self.folder.parts_folder(index), theta)
+        waiting = np.array(_missing(parts, len(theta)), int)
+        apart = cdist(
+            *map(self.prior.standardised, (self.brought[rows], theta[waiting])), "chebyshev"
+        )
+        pairs = linear_sum_assignment(apart.clip(max=DesignPlan.ROUNDING) ** 0.5)
+        is_near = apart[pairs] < DesignPlan.ROUNDING
+        return rows[pairs[0][is_near]], waiting[pairs[1][is_near]]
+
+    def _store(self, index: int, theta: Floats, rows: Integers, members: Integers) -> None:
+        """The batch's proposal becomes what was really made."""
+        folder, checkpoint = self.folder.parts_folder(index), self.folder.checkpoint_file(index)
+        theta[members] = self.brought[rows]
+        stored = hdf5.load(checkpoint) | {"proposal": theta}
+        hdf5.save(checkpoint, stored, steps=glance(checkpoint)["steps"])
+        folder.mkdir(parents=True, exist_ok=True)
+        outcomes = {member: self.outcomes[row] for member, row in zip(members, rows, strict=True)}
         for span in consecutive(np.sort(members)):
-            runs = [outcomes[member] for member in span]
-            part = write_part(
-                self.folder.parts_folder(index), span.start, theta[span.start :], runs
-            )
+            part = write_part(folder, span.start, theta[span.start :], [outcomes[m] for m in span])
             self.progress.advance(len(part), len(part.failures))
-            yield part
 
 
 def _missing(parts: list[Part], size: int) -> list[int]:

@@ -192,6 +192,10 @@ class Loop:
         failed, plan = sum(len(part.failures) for part in parts), self.record.plan
         if not isinstance(plan, DesignPlan):
             return failed > 0 and failed > min(plan.MOST_FAILURES * size, size - 2)
+        if failed < size:
+            return False
         earlier = (self.batches[each].sound for each in reversed(range(index)))
         in_a_row = sum(map(len, itertools.takewhile(lambda sound: not sound.any(), earlier)))
-        return failed == size and failed + in_a_row >= plan.MOST_FAILURES_IN_A_ROW
+        # A model that has failed between its successes may well fail more often in a row.
+        usual = sum(np.sum(~self.batches[each].sound) for each in range(index)) - in_a_row
+        return bool(failed + in_a_row >= plan.MOST_FAILURES_IN_A_ROW + 2 * usual)

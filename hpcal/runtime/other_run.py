@@ -30,6 +30,8 @@ def _under(identity: dict[str, Any], *prefixes: str) -> dict[str, Any]:
 
 def _model(identity: dict[str, Any]) -> dict[str, Any]:
     keys = _under(identity, "model.").keys() - _WITHOUT_EFFECT
+    if "model.external" in identity:  # these say which column of a table is which output
+        keys |= {*identity} & {"observations.statistics", "latent"} | {*_under(identity, "latent.")}
     return {key: identity[key] for key in keys} | {"parameters": sorted(identity["parameters"])}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 
 import h5py
 import numpy as np
@@ -23,6 +24,10 @@ from support import MODELS, ROOT, STANDARD_NORMAL, calibrated, draws_of, python_
 from user_models import CUBIC, waves
 
 import hpcal
+from hpcal.job.job import load_job
+from hpcal.methods import Runs
+from hpcal.methods.design.screening import screened
+from hpcal.priors import Marginal, Normal, Prior
 from hpcal.store.seals import glance
 
 LATENT = {"total": {"output": -2}, "seven": {"output": -1}}
@@ -149,6 +154,15 @@ def test_a_latent_quantity_shares_the_noise_of_what_is_observed(tmp_path):
     assert z.mean() == pytest.approx(0.5 * 0.91 / variance, abs=0.15)
 
 
+def test_repeats_and_wild_latent_values_are_left_out():
+    theta = np.array([[0], [1], [1.001], [2], [3], [3], *np.arange(4.0, 12)[:, None]])
+    summary, latent = theta.round(), theta.round()
+    summary[5], latent[3] = 3.5, 1e12  # a noisy model may repeat a place
+    runs = Runs(theta, summary, np.ones(len(theta), bool), latent)
+    kept = screened(runs, Prior({"x": Marginal(Normal(0, 1))}))
+    assert kept.theta[:, 0].tolist() == [0, 1, 3, 3, *range(4, 12)]
+
+
 def test_a_twin_knows_its_latent_truth_by_statistic_or_function(tmp_path):
     job = designed(cubic_job("cubic_and_sum"), draws=200)
     job["observations"] = {"truth": dict.fromkeys("abcd", 0.25), "noise_sd": 0.1}
@@ -225,3 +239,17 @@ def test_the_bound_calibrates_the_cz_model_under_mpi(tmp_path, setting):
     for row in (summary.parameters | summary.latent).values():
         assert abs(row["mean"] - row["truth"]) < 4 * row["sd"]
     assert summary.parameters["drag"]["sd"] < 0.5 * 0.00329
+
+
+@pytest.mark.slow
+def test_a_hypercube_on_a_rough_model_is_trusted_only_as_far_as_it_holds(tmp_path):
+    """At full trust, about 57% of such intervals hold the truth."""
+    job = tomllib.loads((ROOT / "jobs/cz-design.toml").read_text())
+    job["method"] = {"name": "boed", "design": "lhs", "draws": 400}
+    job["model"]["years"], job["latent"], prior, held = 20, {}, load_job(job).prior, []
+    for seed, z in enumerate(np.random.default_rng(0).standard_normal((20, 3))):
+        job["observations"]["truth"] = dict(zip(prior.names, prior.from_normal(z), strict=True))
+        summary = calibrated(job | {"seed": seed}, tmp_path / str(seed))
+        draws, truth = draws_of(summary), prior.from_normal(z)
+        held.append(np.abs(np.mean(draws < truth, axis=0) - 0.5) < 0.45)
+    assert np.mean(held) > 0.7

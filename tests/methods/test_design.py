@@ -21,6 +21,8 @@ from hpcal.methods.emulation.emulator import ProcessEmulator
 from hpcal.methods.emulation.process import KERNELS, Process
 from hpcal.methods.emulation.scatter import EVEN, ScatterTrend
 from hpcal.methods.emulation.training import Examples
+from hpcal.methods.failures import failing_region
+from hpcal.methods.linear import Cloud
 from hpcal.methods.seeding import seeded
 from hpcal.priors import Marginal, Normal, Prior, Uniform
 
@@ -210,3 +212,15 @@ def test_even_spacing_takes_both_ends_of_a_uniform_prior_and_no_diagonal():
     assert np.sort(even(MIXED, 5, None)[:, 0]) == pytest.approx([2, 2.5, 3, 3.5, 4])
     correlations = np.corrcoef(MIXED.standardised(even(MIXED, 60, None)).T)
     assert np.abs(correlations - np.eye(3)).max() < 0.2
+
+
+def test_a_few_failed_runs_are_a_region_if_they_lie_together_and_seldom_by_chance():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(300):
+        points = rng.standard_normal((30, 2))
+        alarms += failing_region(points, rng.random(30) > 0.25, Cloud.of(points)) is not None
+    assert alarms <= 4  # 0.6 are expected
+    region = failing_region(
+        points, points[:, 0] < np.quantile(points[:, 0], 0.75), Cloud.of(points)
+    )
+    assert region(np.array([[3.0, 0], [-1, 0]])).tolist() == [True, False]

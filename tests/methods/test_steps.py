@@ -11,6 +11,7 @@ from user_models import CUBIC, RAMP, cubic, fails_above_zero, scattered, square
 from hpcal.covariance import Covariance
 from hpcal.job.method import KALMAN, MethodSettings
 from hpcal.methods import Observed, Problem, Runs
+from hpcal.methods.design import ascent
 from hpcal.methods.emulation import process, selection, surrogate
 from hpcal.methods.sampling import chains, tempering
 from hpcal.methods.state import DERIVED, flatten, restore
@@ -148,11 +149,15 @@ def test_restarts_within_fits_and_chains_give_the_same_bits(tmp_path, name, case
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("short_steps")
 @pytest.mark.parametrize("settings", [{}, {"rule": "pce"}, {"design": "static"}], ids=str)
-def test_restarts_within_a_designs_fits_and_search_give_the_same_bits(tmp_path, settings):
-    settings = {"name": "boed", "simulations": 60, "batch": 20} | settings
-    fits = [state.fits for state in assert_same_bits(NOISY, settings, tmp_path / "state.h5")]
+def test_restarts_within_a_designs_fits_and_search_give_the_same_bits(
+    tmp_path, monkeypatch, settings
+):
+    monkeypatch.setattr(process, "TUNING_WORK_PER_STEP", 5000)
+    monkeypatch.setattr(surrogate, "WORK_PER_STEP", 1)
+    monkeypatch.setattr(ascent, "STEPS", 5)
+    settings = {"name": "boed", "simulations": 24, "batch": 12, "draws": 100} | settings
+    fits = [state.fits for state in assert_same_bits(TWO_ROOTS, settings, tmp_path / "state.h5")]
     assert any(each and each.patch.training.losses for each in fits)
     assert any(each and each.search and each.search.sweeps_left for each in fits)
 

@@ -66,9 +66,10 @@ def test_results_may_come_in_parts_in_any_order_rounded_and_again(ask):
 
 def test_failed_runs_and_runs_of_ones_own_are_stored(ask):
     rows = answered(ask())
-    rows[0][4:], rows[1][6] = ["Failed"], "NaN"
-    design = ask(rows + rows_at(np.ones((1, 4))))
-    assert (design.status.simulations, design.status.failed) == (7, 2)
+    rows[0][4:], rows[1][6], rows[2][8] = ["Failed"], "NaN", -999
+    for _ in range(2):
+        design = ask(rows + rows_at(np.ones((1, 4))))
+        assert (design.status.simulations, design.status.failed) == (7, 3)
     assert "line 2 of results.csv" in design.status.warnings[0]
 
 
@@ -96,6 +97,60 @@ def test_a_parameter_that_a_table_holds_still_is_not_taken_for_idle(ask):
     assert_cubic(draws_of(ask(answered(design)).summary))
 
 
+def test_repeated_and_rounded_rows_are_one_run(ask):
+    rows = rows_at(np.random.default_rng(0).standard_normal((8, 4)))
+    assert ask(rows + rows).status.simulations == 8
+    assert ask(np.round(rows, 3)).status.simulations == 8
+
+
+@pytest.mark.parametrize(
+    "theta",
+    [
+        0.1 * np.random.default_rng(0).normal(size=(18, 4)),
+        np.kron([[-2], [-1], [0.5], [1], [2]], np.eye(4)),
+    ],
+    ids=["huddled", "one at a time"],
+)
+def test_a_table_that_does_not_cover_the_prior_is_added_to(ask, theta):
+    summary = ask(rows_at(theta)).summary
+    assert summary.verdict == "unreliable"
+    assert "do not cover the prior" in summary.status.warnings[0]
+    longer = JOB | {"method": JOB["method"] | {"simulations": 32}}
+    design = ask(job=longer)
+    while design.file:
+        design = ask(answered(design), longer)
+    assert design.summary.verdict == "ok"
+
+
+def test_the_whole_table_mends_a_damaged_batch(tmp_path, ask):
+    rows = answered(ask())
+    rows += answered(ask(rows))
+    ask(rows[:8])
+    (tmp_path / "run/batches/00000.h5").write_bytes(b"")
+    design = ask(rows)
+    assert design.status.simulations == 12
+    assert ask(answered(design)).summary.status.simulations == 18
+
+
+def test_a_job_that_changes_before_any_result_keeps_asking_for_its_batch(ask):
+    rows = answered(ask())
+    changed = JOB | {"observations": JOB["observations"] | {"noise_sd": 0.2}}
+    assert answered(ask(rows[:2], changed)) == rows[2:]
+
+
+def test_named_outputs_cannot_change_their_order(tmp_path, ask):
+    def named(order, **method):
+        statistics = {f"y{i}": CUBIC_VALUES[i] for i in order}
+        observations = {"statistics": statistics, "noise_sd": 0.1}
+        return JOB | {"observations": observations, "method": JOB["method"] | method}
+
+    ask(answered(ask(job=named(range(5)))), named(range(5)))
+    with pytest.raises(hpcal.BadInput, match=r"observations\.statistics"):
+        ask(job=named([1, 0, 2, 3, 4]))
+    with pytest.raises(hpcal.BadInput, match="another model"):
+        hpcal.design(named([1, 0, 2, 3, 4], reuse=tmp_path / "run"), tmp_path / "other")
+
+
 def test_a_finished_run_takes_more_only_with_a_larger_budget(ask):
     old, new = map(rows_at, np.random.default_rng(0).standard_normal((2, 18, 4)))
     assert ask(old).summary
@@ -109,7 +164,7 @@ def test_results_are_never_overwritten_or_replaced(tmp_path, ask):
     rows = answered(design := ask())
     ask(rows[:2])
     rows[0][5] += 1
-    with pytest.raises(hpcal.BadInput, match="line 2 has other outputs than the stored run"):
+    with pytest.raises(hpcal.BadInput, match="line 2 has other outputs than an earlier run"):
         ask(rows[:2])
     design.file.write_text(filled := design.file.read_text().replace(",,,,,", ",1,2,3,4,5"))
     with pytest.raises(hpcal.BadInput, match="4 results that are not stored"):
@@ -131,6 +186,7 @@ def test_calibrate_goes_on_in_the_same_store(tmp_path, ask):
     ("change", "message"),
     [
         ({"method": {"name": "ces"}}, 'needs method.name = "boed"'),
+        ({"observations": {"statistics": {"a": 1}, "noise_sd": 1}}, "two columns called a"),
         ({"observations": {"values": [1, 2]}}, "model.noisy = true"),
         ({"observations": {"truth": dict.fromkeys("abcd", 0), "noise_sd": 1}}, "is external"),
     ],
@@ -163,7 +219,7 @@ def test_the_command_names_its_columns_and_keeps_them_text(tmp_path):
     assert result["latent"]["warming"]["mean"] == pytest.approx(1, abs=0.02)
 
 
-COLUMNS = Columns(["gam", "drag"], ["output[0]", "output[1]"], are_named=False, ignored=["eps"])
+COLUMNS = Columns(["gam", "drag"], ["output[0]", "output[1]"], are_named=False, fixed={"eps": 0})
 CLEAN = "run,gam,drag,y1,y2\n1,0.5,1.25,-3e-4,1200.5\n2,0.75,2,7,8\n"
 
 
@@ -184,6 +240,9 @@ def read(tmp_path, text):
         "Runs of gam and drag\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
         CLEAN.replace("e-4", "D-04") + "3,0.1,0.2,,\n4,0.1,0.3,NA,NA\n# the end",
         CLEAN.replace("run,", ""),
+        CLEAN.replace("run", "Unnamed: 0"),
+        CLEAN.replace("\n2,", "\nrun,gam,drag,y1,y2\n2,"),
+        CLEAN.replace("\n1,", "\n# gam and drag as in 2020\n1,"),
         'gam,drag,y1,y2\n"0,5","1,25","-3e-4","1200,5"\n"0,75",2,7,8',
         'note,output[1],drag,eps,output[0],gam\nok,1200.5,1.25,0,-3e-4,0.5\n"a, b",8,2,0,7,0.75',
     ],
@@ -206,6 +265,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.replace("0.75", "nan"), "line 3: gam holds 'nan'"),
         (CLEAN.replace("1200.5", "1200,5"), "line 2 has 6 cells"),
         (CLEAN.replace("1200.5", '"1,200"'), "decimals or thousands"),
+        ("gam,drag,eps,y1,y2\n1,2,3,4,5", "line 2: eps is 3, and the job holds it at 0"),
+        (CLEAN.replace("\n2,", "\nrun,drag,gam,y1,y2\n2,"), "line 3: gam holds 'drag'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN + "3,1,1,1,1\n" * 2500, "limit of 2500 runs"),
     ],

@@ -1,0 +1,98 @@
+"""Telling a table's new runs from the stored ones, so that a table may be brought again."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from hpcal.arrays import Floats, Mask
+from hpcal.errors import BadInput, Damaged
+from hpcal.job.run_tables import Table
+from hpcal.priors import Prior
+from hpcal.store import hdf5
+from hpcal.store.inventory import RunFolder
+from hpcal.store.parts import Outcome, missing_members, read_part, stored_parts
+
+COARSEST = 0.05  # in the prior's sds: a number as short as 0.5 need not have been rounded
+
+
+def _rounding(values: Floats) -> Floats:
+    """Half a unit of each number's last digit, or single precision's."""
+    digits = [Decimal(repr(value)).as_tuple().exponent for value in values.ravel().tolist()]
+    return np.maximum(0.501 * 10.0 ** np.reshape(digits, values.shape), 1e-7 * np.abs(values))
+
+
+def _agree(a: Floats, b: Floats) -> bool:
+    """To the digits of the shorter, be it either."""
+    a, b = a[~np.isnan(a)], b[~np.isnan(b)]  # less any padding
+    if np.array_equal(a, b):
+        return True
+    return a.shape == b.shape and bool(np.all(np.abs(a - b) <= np.maximum(*map(_rounding, (a, b)))))
+
+
+@dataclass(frozen=True)
+class KnownRuns:
+    """A damaged file's runs are not among them."""
+
+    theta: list[Floats]
+    outputs: list[Floats | None]  # None for a failed run
+    waiting: list[Floats]  # the parameters of runs that have been asked for
+
+    @staticmethod
+    def of(folder: RunFolder) -> "KnownRuns":
+        known = KnownRuns([], [], [])
+        for index in sorted({*folder.gathered(), *folder.under_way()}):
+            with suppress(Damaged):
+                is_whole = folder.batch_file(index).exists()
+                (known._add_batch if is_whole else known._add_parts)(folder, index)
+        return known
+
+    def _add_batch(self, folder: RunFolder, index: int) -> None:
+        with hdf5.reading(folder.batch_file(index)) as file:
+            sound = file["sound"][()]
+            outputs = file["output"][()] if sound.any() else sound
+            self.theta.extend(file["parameters"][()])
+        self.outputs.extend(row if ok else None for row, ok in zip(outputs, sound, strict=True))
+
+    def _add_parts(self, folder: RunFolder, index: int) -> None:
+        theta, home = (
+            hdf5.load(folder.checkpoint_file(index))["proposal"],
+            folder.parts_folder(index),
+        )
+        for part in (parts := stored_parts(home, theta)):
+            self.outputs.extend(
+                [*read_part(home, part).get("output", []), *[None] * len(part.failures)]
+            )
+            self.theta.extend(theta[[*part.members("output"), *dict(part.failures)]])
+        self.waiting.extend(theta[m] for gap in missing_members(parts, len(theta)) for m in gap)
+
+    def are_new(self, table: Table, outcomes: list[Outcome], prior: Prior, is_noisy: bool) -> Mask:
+        """A row that repeats an earlier one is not. Only a noisy model may repeat a place."""
+        everywhere = np.reshape([*self.waiting, *self.theta, *table.theta], (-1, len(prior)))
+        outputs = [*self.outputs, *(outcome.arrays.get("output") for outcome in outcomes)]
+        points, rounding = prior.standardised(everywhere), _rounding(everywhere)
+        first, waiting = len(self.waiting), set(range(len(self.waiting)))
+        is_new = np.ones(len(everywhere), bool)
+        for row, line in enumerate(table.lines, first + len(self.theta)):
+            gaps, own = np.abs(everywhere[:row] - everywhere[row]), outputs[row - first]
+            is_near = gaps <= np.maximum(rounding[:row], rounding[row])
+            near = np.flatnonzero(
+                np.all(is_near & (np.abs(points[:row] - points[row]) < COARSEST), 1)
+            )
+            if asked := waiting.intersection(near):
+                waiting.remove(min(asked))
+                continue
+            for other in near[near >= first]:
+                theirs = outputs[other - first]
+                is_new[row] &= not (
+                    own is theirs if own is None or theirs is None else _agree(own, theirs)
+                )
+            for other in near[near >= first] if is_new[row] and not is_noisy else ():
+                if outputs[other - first] is not None and not gaps[other].any():
+                    raise BadInput(
+                        f"{table.path}: line {line} has other outputs than an earlier run at these "
+                        "parameters. To replace a stored result, start a new folder with --out "
+                        "from the whole table. If runs draw their own noise, set model.noisy = true"
+                    )
+        return is_new[first + len(self.theta) :]
