@@ -10,7 +10,9 @@ from pathlib import Path
 import click
 import intervals
 import numpy as np
+from scipy.optimize import least_squares
 from scipy.special import log_softmax
+from scipy.stats import chi2
 from smooth_simulators import Simulator
 from trials import first_seed_option, for_seeds, shipped
 
@@ -63,6 +65,7 @@ class Score:
     divergence: float
     holds_truth: bool
     holds_latent: bool
+    can_fit: bool  # the simulator itself, anywhere in the prior
 
 
 def emulated_density(run: Path, prior: Prior) -> LogDensity:
@@ -94,6 +97,18 @@ def divergence(
     return float(np.exp(right) @ (right - ours))
 
 
+def can_fit(simulator: Simulator, values: Floats, sd: float) -> bool:
+    """Its least χ² is within the 99.9% point."""
+
+    def residuals(x: Floats) -> Floats:
+        return (simulator.mean(x)[..., :-1] - values) / sd
+
+    points = np.random.default_rng(0).random((20_000, simulator.parameters))
+    starts = points[np.argsort(np.sum(residuals(points) ** 2, axis=1))[:10]]
+    least = min(2 * least_squares(residuals, start, bounds=(0, 1)).cost for start in starts)
+    return least < chi2.ppf(0.999, simulator.outputs - simulator.parameters)
+
+
 def smooth_trial(case: Case, design: str, bias: float, seed: int) -> Score:
     simulator, rng = replace(case.simulator, seed=seed), np.random.default_rng(seed)
     truth = rng.random(simulator.parameters)
@@ -121,6 +136,7 @@ def smooth_trial(case: Case, design: str, bias: float, seed: int) -> Score:
             np.nan if bias else divergence(exact, emulated, point, draws, prior),
             emulated(point[None])[0] >= np.quantile(emulated(draws), 0.1),
             low <= latent <= high,
+            not bias or can_fit(simulator, values, np.hypot(case.noise_sd, simulator.scatter)),
         )
 
 
@@ -148,6 +164,11 @@ def smooth(
         for design in designs:
             trial = partial(smooth_trial, CASES[name], design, bias)
             scores = list(for_seeds(trial, first_seed, seeds or CASES[name].seeds))
+            if bias:
+                for fits in False, True:
+                    verdicts = Counter(score.verdict for score in scores if score.can_fit == fits)
+                    click.echo(f"{name}, {design}, some θ fits: {fits}: {dict(verdicts)}")
+                continue
             divergences = np.array([score.divergence for score in scores])
             first = divergences if first is None else first
             click.echo(
