@@ -90,8 +90,7 @@ def read_table(path: Path, columns: Columns) -> Table:
 def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     start, separator, header = _header(lines, columns.parameters)
     rows = {line: row for line, row in _rows(lines, start, separator) if row != header}
-    if rows and all(len(row) == len(header) + 1 and row[-1] for row in rows.values()):
-        header = ["", *header]  # R names no column for its row names
+    header = [""] * _has_row_names(header, [*rows.values()]) + header
     for line, row in rows.items():
         if any(row[len(header) :]):
             raise ValueError(f"line {line} has {len(row)} cells, and the header {len(header)}")
@@ -111,6 +110,13 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
                 )
     outputs[np.isin(outputs, _FILL_VALUES).any(axis=1)] = np.nan
     return Table(path, np.array([*made], int), theta, outputs, remarks)
+
+
+def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
+    """As R writes them, with no name for their column. Any other extra cell would shift the row."""
+    is_counted = len(rows) > 1 and all(row[0] == str(count) for count, row in enumerate(rows, 1))
+    is_wider = all(len(row) == len(header) + 1 for row in rows)
+    return is_counted and is_wider and _key(header[0]) not in LABELS
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -115,6 +115,9 @@ class Stock:
     others: Floats = field(default_factory=_no_rows)  # (m, p), the oldest first
     salt: int = 0  # keeps this run's random streams from the other's, also once all is taken
 
+    def joined(self, parameters: int) -> Floats:
+        return np.concatenate([x.reshape(-1, parameters) for x in (self.prior_draws, self.others)])
+
 
 @dataclass(frozen=True)
 class Problem(Generic[AnyPlan]):

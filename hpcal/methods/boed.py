@@ -46,10 +46,7 @@ class State:
 
 def start(problem: Problem[DesignPlan], rng: np.random.Generator) -> State:
     none = np.empty((0, len(problem.prior)))
-    stock = [
-        x.reshape(-1, none.shape[1]) for x in (problem.stock.prior_draws, problem.stock.others)
-    ]
-    if len(stored := np.concatenate(stock)[-MOST_RUNS:]):
+    if len(stored := problem.stock.joined(len(problem.prior))[-MOST_RUNS:]):
         return State(stored, none, (None,))
     return _dealt(problem, State(None, none), outlook.assumed(problem, none, rng), None, 0, rng)
 
@@ -135,19 +132,19 @@ def _dealt(
     rng: np.random.Generator,
 ) -> State:
     """With the next batch, and what is expected of it."""
-    plan, prior = problem.plan, problem.prior
-    queue, left = state.queue, plan.simulations - done
-    if len(queue):
-        pass
-    elif plan.design in SPREADS:
-        queue = SPREADS[plan.design](prior, left, rng)
-    elif plan.design == "adaptive" and not state.fits:
-        batches = max(math.ceil((plan.opening - done) / plan.batch), 1)
-        queue = latin_hypercube(prior, min(batches * plan.batch, left), rng)
-    else:
+    plan, prior, left = problem.plan, problem.prior, problem.plan.simulations - done
+
+    def planned() -> Floats:
+        if plan.design in SPREADS:
+            return SPREADS[plan.design](prior, left, rng)
+        if plan.design == "adaptive" and not state.fits:
+            batches = max(math.ceil((plan.opening - done) / plan.batch), 1)
+            return latin_hypercube(prior, min(batches * plan.batch, left), rng)
         count = left if plan.design == "static" else min(plan.batch, left)
-        queue = prior.from_standardised(chosen(problem, model, count, runs, rng))
-    batch, queue = np.split(np.ascontiguousarray(queue), [plan.batch])
+        return prior.from_standardised(chosen(problem, model, count, runs, rng))
+
+    queue = state.queue if len(state.queue) else np.ascontiguousarray(planned())
+    batch, queue = np.split(queue, [plan.batch])
     with seeded(rng):
         gain = information_gain(model, torch.from_numpy(prior.standardised(batch)), GAIN_SAMPLES)
     return State(batch, queue, (*state.gains, gain))

@@ -46,8 +46,7 @@ def with_stand_ins(problem: Problem[Any], ensemble: Floats) -> Floats:
 
     This is for an ensemble that only says where to learn the model, and is no sample of anything.
     """
-    prior, stock = problem.prior, problem.stock
-    stored = np.concatenate([x.reshape(-1, len(prior)) for x in (stock.prior_draws, stock.others)])
+    prior, stored = problem.prior, problem.stock.joined(len(problem.prior))
     if not len(stored) or len(ensemble) < MEMBERS_PER_TERM * (len(prior) + 1):
         return ensemble
     cloud = Cloud.of(points := prior.standardised(ensemble[:MOST_MEMBERS]))

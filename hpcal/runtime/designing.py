@@ -156,10 +156,9 @@ class Exchange(Calibration):
 
     def handed_out(self) -> Design:
         if not (wanted := self.loop and self.loop.wanted):
-            if self.destination.exists() and not len(
-                read_table(self.destination, self.columns).lines
-            ):
-                self.destination.unlink()  # or it would seem to ask for runs still
+            path = self.destination
+            if path.exists() and not len(read_table(path, self.columns).lines):
+                path.unlink()  # or it would seem to ask for runs still
             result = summary(self.folder.path)
             return Design(result.status, None, {}, None, result)
         write_table(self.destination, self.columns, wanted.numbers, wanted.theta)

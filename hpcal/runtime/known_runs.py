@@ -23,8 +23,10 @@ def _rounding(values: Floats) -> Floats:
     return np.maximum(0.501 * 10.0 ** np.reshape(digits, values.shape), 1e-7 * np.abs(values))
 
 
-def _agree(a: Floats, b: Floats) -> bool:
-    """To the digits of the shorter, be it either."""
+def _agree(a: Floats | None, b: Floats | None) -> bool:
+    """Both failed, or they are equal to the digits of the shorter."""
+    if a is None or b is None:
+        return a is b
     a, b = a[~np.isnan(a)], b[~np.isnan(b)]  # less any padding
     if np.array_equal(a, b):
         return True
@@ -56,14 +58,10 @@ class KnownRuns:
         self.outputs.extend(row if ok else None for row, ok in zip(outputs, sound, strict=True))
 
     def _add_parts(self, folder: RunFolder, index: int) -> None:
-        theta, home = (
-            hdf5.load(folder.checkpoint_file(index))["proposal"],
-            folder.parts_folder(index),
-        )
-        for part in (parts := stored_parts(home, theta)):
-            self.outputs.extend(
-                [*read_part(home, part).get("output", []), *[None] * len(part.failures)]
-            )
+        theta = hdf5.load(folder.checkpoint_file(index))["proposal"]
+        for part in (parts := stored_parts(folder.parts_folder(index), theta)):
+            arrays = read_part(folder.parts_folder(index), part)
+            self.outputs.extend([*arrays.get("output", []), *[None] * len(part.failures)])
             self.theta.extend(theta[[*part.members("output"), *dict(part.failures)]])
         self.waiting.extend(theta[m] for gap in missing_members(parts, len(theta)) for m in gap)
 
@@ -75,20 +73,15 @@ class KnownRuns:
         first, waiting = len(self.waiting), set(range(len(self.waiting)))
         is_new = np.ones(len(everywhere), bool)
         for row, line in enumerate(table.lines, first + len(self.theta)):
-            gaps, own = np.abs(everywhere[:row] - everywhere[row]), outputs[row - first]
+            gaps = np.abs(everywhere[:row] - everywhere[row])
             is_near = gaps <= np.maximum(rounding[:row], rounding[row])
-            near = np.flatnonzero(
-                np.all(is_near & (np.abs(points[:row] - points[row]) < COARSEST), 1)
-            )
-            if asked := waiting.intersection(near):
+            is_near &= np.abs(points[:row] - points[row]) < COARSEST
+            if asked := waiting.intersection(near := np.flatnonzero(is_near.all(axis=1))):
                 waiting.remove(min(asked))
                 continue
-            for other in near[near >= first]:
-                theirs = outputs[other - first]
-                is_new[row] &= not (
-                    own is theirs if own is None or theirs is None else _agree(own, theirs)
-                )
-            for other in near[near >= first] if is_new[row] and not is_noisy else ():
+            made = near[near >= first]
+            is_new[row] = not any(_agree(outputs[row - first], outputs[i - first]) for i in made)
+            for other in made if is_new[row] and not is_noisy else ():
                 if outputs[other - first] is not None and not gaps[other].any():
                     raise BadInput(
                         f"{table.path}: line {line} has other outputs than an earlier run at these "

@@ -6,7 +6,9 @@ from hpcal.arrays import Floats
 from hpcal.methods import DesignPlan, Runs
 from hpcal.priors import Prior
 
-WILD = 100.0  # times as far from a latent quantity's median as nine runs in ten
+WILD = (
+    100.0  # times as far from a latent quantity's median as nine runs in ten, or more at a remote θ
+)
 FAR_FROM_THE_MIDDLE = 0.5  # in the prior's sds, on average over the parameters
 NARROWEST_RANGE = 1.0  # likewise
 
@@ -21,7 +23,9 @@ def screened(runs: Runs, prior: Prior) -> Runs:
     if runs.latent is not None and runs.sound.any():
         offsets = np.abs(runs.latent - np.median(runs.latent[runs.sound], axis=0))
         usual = np.quantile(offsets[runs.sound], 0.9, axis=0, method="lower")
-        is_dropped |= np.any((offsets > WILD * usual) & (usual > 0), axis=1)
+        apart = np.linalg.norm(points - np.median(points, axis=0), axis=1, keepdims=True)
+        remoteness = (apart / max(np.quantile(apart, 0.9), 1e-12)).clip(1)
+        is_dropped |= np.any((offsets > WILD * usual * remoteness) & (usual > 0), axis=1)
     return runs[~(is_dropped & runs.sound)]
 
 
