@@ -120,6 +120,7 @@ def test_a_few_absurd_runs_leave_the_posterior_alone(tmp_path):
     assert_cubic(draws_of(calibrated(cubic_job("wild_cubic"), tmp_path)))
 
 
+@pytest.mark.slow
 def test_plateaus_between_jumps_are_not_taken_for_information(tmp_path):
     job = tomllib.loads((ROOT / "jobs" / "cz-twin.toml").read_text())
     result = calibrated(job, tmp_path)

@@ -28,6 +28,7 @@ METHODS = {name: {"name": name} for name in NAMES} | {
     "random": {"name": "boed", "design": "random"},
     "hybrid": {"name": "snpe", "start": "eki", "estimator": "maf"},
 }
+COSTLY = "snpe", "nle", "nre", "truncated", "hybrid"
 
 
 def stairs(theta, rng):
@@ -124,7 +125,9 @@ def short_steps(monkeypatch):
     monkeypatch.setattr(chains, "DIAGNOSED_PER_STEP", 1)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in COSTLY)) for name in METHODS]
+)
 @pytest.mark.parametrize(
     "case",
     [pytest.param(LINEAR, marks=pytest.mark.slow), FAILING],

@@ -2,7 +2,7 @@
 
 The outputs share one kernel, and S comes from few errors that may have heavy tails. On a rough
 model the likelihood is then too sharp. Each run that is held out is a twin experiment that tells
-by how much (compare the magnitude adjustment of Pauli et al. 2011).
+by how much.
 """
 
 import numpy as np
