@@ -76,7 +76,7 @@ def emulated_density(run: Path, prior: Prior) -> LogDensity:
     batches.count_stored = last
     problem = Problem(prior, record.observed, record.plan).with_noise_floor(batches[0])
     state = restore(boed.State, hdf5.load(folder.checkpoint_file(last)))
-    return boed.final_fits(problem, state, batches).surrogate.log_posterior
+    return boed.trained_fits(problem, state, batches).surrogate.log_posterior
 
 
 def divergence(

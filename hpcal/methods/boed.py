@@ -66,17 +66,16 @@ def prior_draws(problem: Problem[DesignPlan], state: State) -> int:
 def update(
     problem: Problem[DesignPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
-    (problem, runs), done = _learning_from(problem, batches), sum(map(len, batches))
     if state.batch is not None:
-        return _taken_in(problem, state, runs, batches, rng)
-    assert state.fits
-    fits = state.fits.trained(problem, runs)
+        return _taken_in(problem, state, batches, rng)
+    fits = trained_fits(problem, state, batches)
     if not fits.surrogate:
         return replace(state, fits=fits)
     if not (fits.search and fits.search.is_finished):
         found = search.searched(fits.surrogate, fits.search, rng)
         return replace(state, fits=replace(fits, search=found))
-    if done < problem.plan.simulations:
+    if (done := sum(map(len, batches))) < problem.plan.simulations:
+        problem, runs = _learning_from(problem, batches)
         model = outlook.learned(fits.surrogate, fits.latents, fits.particles)
         return _dealt(problem, state, model, runs, done, rng)
     if not fits.reading:
@@ -93,13 +92,18 @@ def _learning_from(
     return problem.with_noise_floor(runs), runs
 
 
+def trained_fits(problem: Problem[DesignPlan], state: State, batches: Sequence[Runs]) -> Fits:
+    """A step further, unless they are trained."""
+    assert state.fits
+    if state.fits.surrogate:
+        return state.fits
+    return state.fits.trained(*_learning_from(problem, batches))
+
+
 def _taken_in(
-    problem: Problem[DesignPlan],
-    state: State,
-    runs: Runs,
-    batches: Sequence[Runs],
-    rng: np.random.Generator,
+    problem: Problem[DesignPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
+    problem, runs = _learning_from(problem, batches)
     plan, prior, done = problem.plan, problem.prior, sum(map(len, batches))
     assert state.batch is not None
     if not _are_alike(*map(prior.standardised, (state.batch, batches[-1].theta))):
@@ -150,16 +154,11 @@ def _dealt(
     return State(batch, queue, (*state.gains, gain))
 
 
-def final_fits(problem: Problem[DesignPlan], state: State, batches: Sequence[Runs]) -> Fits:
-    assert state.fits
-    return state.fits.trained(*_learning_from(problem, batches))
-
-
 def conclude(
     problem: Problem[DesignPlan], state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> Conclusion:
     assert state.sampler.chains
-    fits = final_fits(problem, state, batches)
+    fits = trained_fits(problem, state, batches)
     assert fits.surrogate
     assert fits.reading
     result = judged(Posterior([fits.surrogate]), state.sampler.chains, rng)

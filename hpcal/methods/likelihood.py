@@ -60,9 +60,8 @@ class Errors:
         squares = residuals**2 / variance**2
         student = runs * np.log1p((squares * estimated).sum(axis=1) / (runs - 1))
         power = max(1 - self.share.sum() / runs, 0.5)
-        return -squares @ (1 - self.share) / 2, -power * (
-            student + np.log(variance).sum(axis=1)
-        ) / 2
+        on_errors = power * (student + np.log(variance).sum(axis=1))
+        return -squares @ (1 - self.share) / 2, -on_errors / 2
 
 
 def varying_outputs(outputs: Floats) -> Mask:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,14 @@ class Exchange(Calibration):
         self.remarks = self._checked(self.table) if self.table else []
         self._check_destination()
 
-    def _new_runs(self, table: Table, comparison: Comparison) -> tuple[Floats, list[Outcome]]:
+    @cached_property
+    def _known(self) -> KnownRuns:
+        """Before the folder is claimed and mended, so only for the checks."""
+        return KnownRuns.of(self.folder)
+
+    def _new_runs(
+        self, table: Table, comparison: Comparison, known: KnownRuns
+    ) -> tuple[Floats, list[Outcome]]:
         model, prior = self.job.model, self.job.prior
         with np.errstate(all="ignore"):
             for row, column in np.argwhere(~np.isfinite(prior.standardised(table.theta))):
@@ -105,15 +113,15 @@ class Exchange(Calibration):
                 )
         outcomes = [outcome_of(table, row, comparison) for row in range(len(table.lines))]
         is_noisy = getattr(model, "noisy", not model.is_deterministic)
-        is_new = KnownRuns.of(self.folder).are_new(table, outcomes, prior, is_noisy)
+        is_new = known.are_new(table, outcomes, prior, is_noisy)
         return table.theta[is_new], list(itertools.compress(outcomes, is_new))
 
     def _checked(self, table: Table) -> list[str]:
         """Also gives what the user should know of how it was read."""
         if not len(table.lines):
             raise BadInput(f"{table.path} has no row with results; write `failed` for a failed run")
-        (theta, _), prior = self._new_runs(table, self.target.comparison), self.job.prior
-        known = KnownRuns.of(self.folder)
+        known, prior = self._known, self.job.prior
+        theta, _ = self._new_runs(table, self.target.comparison, known)
         if (done := len(known.theta)) + len(theta) > MOST_DESIGNED:
             raise BadInput(f"{table.path} would take this run over {MOST_DESIGNED} simulations")
         if len(theta) and done >= self.job.plan().simulations and not known.waiting:
@@ -141,7 +149,7 @@ class Exchange(Calibration):
             raise BadInput(
                 f"{error}. The next runs would overwrite it: move it, or set --next"
             ) from None
-        if rows := self._new_runs(table, self.target.comparison)[1]:
+        if rows := self._new_runs(table, self.target.comparison, self._known)[1]:
             raise BadInput(
                 f"{path} holds {len(rows)} results that are not stored, and the next runs would "
                 "overwrite it: give it as --results, or move it"
@@ -151,7 +159,8 @@ class Exchange(Calibration):
         prior, comparison = self.job.prior, dispatcher.simulator.comparison
         self.loop = ExchangeLoop(method, prior, record, self.folder, dispatcher, self.method.reuse)
         if self.table and comparison:
-            self.loop.brought, self.loop.outcomes = self._new_runs(self.table, comparison)
+            known = KnownRuns.of(self.folder)
+            self.loop.brought, self.loop.outcomes = self._new_runs(self.table, comparison, known)
         return self.loop
 
     def handed_out(self) -> Design:

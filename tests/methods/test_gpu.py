@@ -8,6 +8,7 @@ import pytest
 import torch
 from closed_forms import CUBIC_VALUES, assert_cubic, assert_gaussian, banana_case, cubic_job
 from scipy import stats
+from stopped_training import stop_at_lesson
 from support import calibrated, draws_of, python_job, run_command
 from user_models import red_noise
 
@@ -16,7 +17,6 @@ from hpcal.methods.neural import fitting
 from hpcal.methods.neural.estimators import Shape
 from hpcal.methods.neural.examples import SERIES_FOR_GPU
 from hpcal.methods.neural.network import Network
-from hpcal.runtime import loop
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available(), reason="needs an NVIDIA GPU, and a build of torch with CUDA"
@@ -79,18 +79,9 @@ def test_a_learned_summary_finds_a_correlation(tmp_path):
 @pytest.mark.parametrize("method", ["npe", "mdn", "snpe", "nre"])
 def test_training_that_is_stopped_goes_on_to_the_same_draws(tmp_path, monkeypatch, method):
     rounds = {"rounds": 2} if method in ("snpe", "nre") else {}
-    job, lessons = on_gpu(red_noise_job(), 1000, **METHODS[method], **rounds), []
+    job = on_gpu(red_noise_job(), 1000, **METHODS[method], **rounds)
     unbroken = calibrated(job, tmp_path / "unbroken")
-
-    def train(training, *rest, original=fitting.train):
-        lessons.append(training.steps)
-        if len(lessons) == 3:
-            raise hpcal.Stopped
-        return original(training, *rest)
-
-    monkeypatch.setattr(fitting, "train", train)
-    monkeypatch.setattr(loop, "SAVE_EVERY", 0)
-    monkeypatch.setattr(loop, "THINKING_PER_SAVING", 0)
+    lessons = stop_at_lesson(monkeypatch, 3)
     with pytest.raises(hpcal.Stopped):
         calibrated(job, tmp_path)
     np.testing.assert_array_equal(draws_of(calibrated(job, tmp_path)), draws_of(unbroken))

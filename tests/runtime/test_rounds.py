@@ -3,12 +3,11 @@
 import h5py
 import pytest
 from closed_forms import assert_cubic, cubic_job
+from stopped_training import stop_at_lesson
 from support import draws_of, run_command
 from watched import STOP, WatchedJob
 
 import hpcal
-from hpcal.methods.neural import fitting
-from hpcal.runtime import loop
 
 KALMAN = '"eki", ensemble = 20, iterations = 5'
 SNPE = '"snpe", rounds = 3, simulations = 150'
@@ -51,17 +50,8 @@ def test_a_stopped_run_goes_on_to_the_same_draws(tmp_path, method):
 
 def test_training_goes_on_from_the_lesson_that_was_saved(tmp_path, monkeypatch):
     unbroken, job = (job_in(tmp_path / name, '"npe", simulations = 100') for name in "ab")
-    lessons, steps = [], unbroken.calibrate().diagnostics["training_steps"]
-
-    def train(training, *rest, original=fitting.train):
-        lessons.append(training.steps)
-        if len(lessons) == 4:
-            raise hpcal.Stopped
-        return original(training, *rest)
-
-    monkeypatch.setattr(fitting, "train", train)
-    monkeypatch.setattr(loop, "SAVE_EVERY", 0)
-    monkeypatch.setattr(loop, "THINKING_PER_SAVING", 0)
+    steps = unbroken.calibrate().diagnostics["training_steps"]
+    lessons = stop_at_lesson(monkeypatch, 4)
     with pytest.raises(hpcal.Stopped):
         job.calibrate()
     job.calibrate()

@@ -57,13 +57,9 @@ class Fits:
 
     def trained(self, problem: Problem[DesignPlan], runs: Runs) -> "Fits":
         """A step further. After a restart, this rebuilds what was finished."""
-        if self.surrogate:
-            return self
-        patch = (
-            self.patch
-            if self.patch.surrogate
-            else self.patch.trained(problem, [runs], MOST_RUNS, 1)
-        )
+        patch = self.patch
+        if not patch.surrogate:
+            patch = patch.trained(problem, [runs], MOST_RUNS, 1)
         if not patch.surrogate:
             return replace(self, patch=patch)
         fits = replace(self, patch=patch)

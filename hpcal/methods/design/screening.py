@@ -6,9 +6,8 @@ from hpcal.arrays import Floats
 from hpcal.methods import DesignPlan, Runs
 from hpcal.priors import Prior
 
-WILD = (
-    100.0  # times as far from a latent quantity's median as nine runs in ten, or more at a remote θ
-)
+# Times as far from a latent quantity's median as nine runs in ten, or more at a remote θ.
+WILD = 100.0
 FAR_FROM_THE_MIDDLE = 0.5  # in the prior's sds, on average over the parameters
 NARROWEST_RANGE = 1.0  # likewise
 

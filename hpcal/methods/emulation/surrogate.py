@@ -122,10 +122,9 @@ class Surrogate:
 
         The part that rests on S counts only to that `power`. A large S is not held against them.
         """
-        residuals, scale = self._predict(self.transformed, points)
-        share = self.errors.share
+        (residuals, variances), share = self.whitened(points), self.errors.share
         trust = 1 - share + power * share
-        squares = residuals**2 / (1 - share + scale[:, None] * share) @ trust
+        squares = residuals**2 / variances @ trust
         excess = (squares - trust.sum() - np.sqrt(8 * trust @ trust)).clip(0)
         return float(np.min(excess / 2 - self.problem.prior.log_density(points)))
 
