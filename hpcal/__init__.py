@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from hpcal.runtime.answering import TrainedRun, infer
     from hpcal.runtime.calibration import calibrate
     from hpcal.runtime.designing import design
+    from hpcal.runtime.rehearsal import dry_run
     from hpcal.runtime.simulation import simulate
+    from hpcal.starting import init
     from hpcal.submission.submit import submit
 
 __all__ = [
@@ -20,7 +22,9 @@ __all__ = [
     "TrainedRun",
     "calibrate",
     "design",
+    "dry_run",
     "infer",
+    "init",
     "simulate",
     "status",
     "submit",
@@ -32,7 +36,9 @@ _HOMES = {
     "TrainedRun": "hpcal.runtime.answering",
     "calibrate": "hpcal.runtime.calibration",
     "design": "hpcal.runtime.designing",
+    "dry_run": "hpcal.runtime.rehearsal",
     "infer": "hpcal.runtime.answering",
+    "init": "hpcal.starting",
     "simulate": "hpcal.runtime.simulation",
     "status": "hpcal.results",
     "submit": "hpcal.submission.submit",

@@ -1,6 +1,7 @@
 """The command line. It parses and prints; the work is in the Python API."""
 
 import json
+import shlex
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -87,13 +88,36 @@ def main() -> None:
 
 
 @main.command()
+@click.argument("template", default="command")
+@click.option("--out", type=PATH, default=".", metavar="FOLDER", help="Where to write [here].")
+def init(template: str, out: Path) -> None:
+    """Write a commented job that runs as it is.
+
+    TEMPLATE is command (a program with a namelist), python, or cz (the built-in ENSO model).
+    """
+    for path in hpcal.init(template, out):
+        click.echo(f"wrote {click.format_filename(path)}")
+    job = "" if out == Path() else f" {shlex.quote(str(out / 'hpcal.toml'))}"
+    click.echo(f"Next: hpcal calibrate{job} --dry-run")
+
+
+@main.command()
 @job_argument
 @run_option
 @workers_option
+@click.option(
+    "--dry-run", is_flag=True, help="Check the job, run the model once, and estimate the cost."
+)
+@json_option
 @stop.as_a_command()
-def calibrate(job: Path, out: Path | None, workers: int | None) -> None:
+def calibrate(
+    job: Path, out: Path | None, workers: int | None, dry_run: bool, as_json: bool
+) -> None:
     """Run the job, or resume it. Works under srun and mpiexec."""
-    _show(hpcal.calibrate(job, out, workers=workers), False, "summary_text")
+    if dry_run:
+        _show(hpcal.dry_run(job, out, workers=workers), as_json, "dry_run_text")
+    else:
+        _show(hpcal.calibrate(job, out, workers=workers), as_json, "summary_text")
 
 
 @main.command()

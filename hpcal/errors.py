@@ -32,6 +32,16 @@ class Stopped(KeyboardInterrupt):
 class FailedRun(Exception):
     """One model run gave no result. The others go on."""
 
+    traceback = ""  # of the user's own code, if that raised
+
+    @property
+    def in_full(self) -> str:
+        return f"{self}\n{self.traceback}".rstrip()
+
+
+class WrongLength(FailedRun):
+    """A run's output is not what the job expects, which may well be the job's fault."""
+
 
 def ending(error: BaseException) -> tuple[str, int]:
     """The last message of a command that `error` ends, and its exit status."""

@@ -16,6 +16,8 @@ from hpcal.store.seals import glance
 if TYPE_CHECKING:
     from hpcal.store.posterior import StoredPosterior
 
+MOST_NAMED = 100  # failed runs
+
 
 @dataclass(frozen=True)
 class Status:
@@ -30,6 +32,7 @@ class Status:
     verdict: str | None  # None until the run has finished
     warnings: list[str]
     error: str | None  # why the state is "failed"
+    failed_runs: list[dict[str, str]]  # of a program: the `folder` and `reason` of the first ones
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
@@ -91,6 +94,7 @@ def status(run: str | os.PathLike[str]) -> Status:
         findings.get("verdict"),
         warnings,
         claim["error"],
+        folder.workspace.failures(MOST_NAMED),
     )
 
 

@@ -13,6 +13,7 @@ class Stage(IntEnum):
     NOISE_THROUGH_SUMMARY = 4
     PRIOR_DRAWS = 5
     ANSWER = 6
+    BLOCK = 7  # of a batched model, by its first member
 
 
 def generator(seed: int, stage: Stage, batch: int = 0, member: int = 0) -> np.random.Generator:

@@ -8,7 +8,9 @@ from hpcal.results import Status, Summary
 
 if TYPE_CHECKING:
     from hpcal.runtime.designing import Design
+    from hpcal.runtime.rehearsal import DryRun
 
+FAILURES_SHOWN, OUTPUTS_SHOWN = 10, 16
 _VERDICTS = {
     "ok": "ok",
     "gaussian": "Gaussian approximation",
@@ -39,12 +41,13 @@ def _posterior_table(title: str, table: dict[str, dict[str, float]]) -> list[str
     return [*_table([[title, *keys], *rows]), ""]
 
 
-def _fault_table(outputs: list[dict[str, Any]]) -> list[str]:
+def _output_table(title: str, outputs: list[dict[str, Any]]) -> list[str]:
+    forms = {"name": "", "observed": ".4g", "model": ".4g", "sds_off": "+.3g"}
     rows = [
-        [o["name"], f"{o['observed']:.4g}", f"{o['model']:.4g}", f"{o['sds_off']:+.3g}"]
+        ["-" if o[key] is None else format(o[key], form) for key, form in forms.items()]
         for o in outputs
     ]
-    return ["", *_table([["output at fault", "observed", "model", "sds off"], *rows])]
+    return ["", *_table([[title, "observed", "model", "sds off"], *rows])]
 
 
 def _verdict(status: Status) -> list[str]:
@@ -66,6 +69,12 @@ def status_text(status: Status) -> str:
     lines = [*_verdict(status), _progress(status)]
     if status.state == "failed":
         lines.append(f"Cause: {status.error}")
+    if status.failed_runs:
+        lines.append("The folders of failed runs are kept:")
+        lines += [
+            f"  {run['folder']}: {run['reason']}" for run in status.failed_runs[:FAILURES_SHOWN]
+        ]
+        lines += ["  ..."] * (len(status.failed_runs) > FAILURES_SHOWN)
     if status.state == "interrupted":
         lines.append("Run the same command again to resume.")
     return "\n".join(lines)
@@ -74,7 +83,7 @@ def status_text(status: Status) -> str:
 def summary_text(summary: Summary) -> str:
     lines, diagnostics = _verdict(summary.status), summary.diagnostics
     if diagnostics["outputs_at_fault"]:
-        lines += _fault_table(diagnostics["outputs_at_fault"])
+        lines += _output_table("output at fault", diagnostics["outputs_at_fault"])
     if summary.verdict == "misfit":
         lines += ["", "The least bad parameters, without intervals:"]
     else:
@@ -110,3 +119,31 @@ def design_text(design: "Design") -> str:
         lines.append(f"Their batch is expected to give {design.information_gain:.2f} nats.")
     lines.append("Add each run's outputs to its row, or `failed`, and give the table as --results.")
     return "\n".join(lines)
+
+
+def _size(count: float) -> str:
+    power = min(int(math.log10(max(count, 1))) // 3, 5)
+    return f"{count / 1000**power:.3g} {['bytes', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{float(f'{value:.2g}'):f}".rstrip("0").rstrip(".")
+
+
+def dry_run_text(run: "DryRun") -> str:
+    values = ", ".join(f"{name} = {value:.4g}" for name, value in run.parameters.items())
+    lines = [f"Observations: {run.observations}.", f"One run at {values} took {run.seconds:.3g} s."]
+    lines += [f"Its folder is {run.folder}."] * bool(run.folder)
+    lines += _output_table("output", run.outputs[:OUTPUTS_SHOWN])
+    if (more := len(run.outputs) - OUTPUTS_SHOWN) > 0:
+        lines.append(f"... and {more} more")
+    if offs := [output["sds_off"] for output in run.outputs if output["sds_off"] is not None]:
+        mean = math.hypot(*offs) / math.sqrt(len(offs))
+        lines.append(f"The run is {mean:.3g} sds off, as a root mean square.")
+    lines += [
+        "",
+        f"{run.method} would make up to {run.simulations} such runs, each on {run.cores} "
+        f"core{'s' * (run.cores > 1)}: {_rounded(run.core_hours)} core-hours, and its own work.",
+        f"It would take about {_size(run.disk_bytes)} on disk; {_size(run.free_bytes)} are free.",
+    ]
+    return "\n".join(lines + run.warnings)

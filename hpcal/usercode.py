@@ -1,4 +1,4 @@
-"""A function in one of the user's files."""
+"""A function in one of the user's files, or in an installed module."""
 
 import ast
 import sys
@@ -7,14 +7,18 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib.machinery import all_suffixes
+from importlib import import_module
+from importlib.machinery import PathFinder, all_suffixes
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import BadInput, FailedRun, suggestion
+from hpcal.errors import BadInput, FailedRun, WrongLength, suggestion
+
+_NOT_THEIRS = __name__, "importlib"
 
 
 @contextmanager
@@ -48,32 +52,73 @@ class UserFunction:
     name: str
     source: bytes = field(repr=False)  # read once, so that an edit cannot change a live run
 
+    folder: Path  # whose modules it may import
+    module: str | None = None  # if it is imported, and not run as a file
+
+    @classmethod
+    def in_module(cls, module: str, name: str, folder: Path) -> "UserFunction":
+        """Found without importing it, in the folder or else installed. Raises ValueError."""
+        top, *parts = module.split(".")
+        spec = PathFinder.find_spec(top, [str(folder)])
+        if not (spec and spec.origin):  # a mere folder gives way to an installed package
+            spec = find_spec(top) or spec
+        for part in parts:
+            places = spec and spec.submodule_search_locations
+            spec = PathFinder.find_spec(part, list(places)) if places else None
+        if not (spec and spec.has_location and spec.origin):
+            raise ValueError(f"there is no module {module}, in {folder} or installed")
+        return cls(path := Path(spec.origin), name, path.read_bytes(), folder, module)
+
     def __call__(self, *arguments: Any) -> Floats:
         """The function's result as a vector."""
+        values = self._numbers(*arguments)
+        if values.ndim > 1 or not values.size:
+            raise FailedRun(f"{self.name} returned shape {values.shape}, not a 1-D array of values")
+        return values
+
+    def rows(self, count: int, *arguments: Any) -> Floats:
+        values = self._numbers(*arguments)
+        if values.ndim > 2 or len(values) != count or not values.size:
+            raise WrongLength(
+                f"{self.name} returned shape {values.shape} for {count} run{'s' * (count > 1)}, "
+                "and should return a row for each"
+            )
+        return values.reshape(count, -1)
+
+    def _numbers(self, *arguments: Any) -> Floats:
         function = _loaded.get(self) or self.load()
         try:
             result = function(*arguments)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            raise FailedRun(self._describe(error)) from None
+            failure = FailedRun(self._describe(error))
+            failure.traceback = _own_traceback(error)
+            raise failure from None
         try:
-            values = _real_numbers(result)
+            return _real_numbers(result)
         except (TypeError, ValueError, OverflowError):
             kind = getattr(result, "dtype", type(result).__name__)
             raise FailedRun(f"{self.name} returned {kind}, not real numbers") from None
-        if values.ndim > 1 or not values.size:
-            raise FailedRun(f"{self.name} returned shape {values.shape}, not a 1-D array of values")
-        return values
 
     def load(self) -> Callable[..., Any]:
-        module = _modules.get((self.file, self.source)) or self._execute()
-        functions = {name: value for name, value in vars(module).items() if callable(value)}
-        if self.name not in functions:
+        if str(self.folder) not in sys.path:
+            sys.path.insert(0, str(self.folder))  # as for a script: it may import its neighbours
+        try:
+            if self.module:
+                module = import_module(self.module)
+            else:
+                module = _modules.get((self.file, self.source)) or self._execute()
+        except (Exception, SystemExit) as error:
+            raise BadInput(
+                f"cannot load {self.module or self.file}:\n{_own_traceback(error)}"
+            ) from None
+        if not callable(function := getattr(module, self.name, None)):
+            functions = [name for name, value in vars(module).items() if callable(value)]
             hint = f"; {suggestion(self.name, functions)}" if functions else ""
-            raise BadInput(f"{self.file} has no function {self.name!r}{hint}")
-        _loaded[self] = functions[self.name]
-        return functions[self.name]
+            raise BadInput(f"{self.module or self.file} has no function {self.name!r}{hint}")
+        _loaded[self] = function
+        return function
 
     def _execute(self) -> types.ModuleType:
         # Under its own name, processes that the model spawns can import it too.
@@ -82,19 +127,18 @@ class UserFunction:
         module = types.ModuleType(stem if is_free else f"hpcal_user_{len(_modules)}")
         module.__file__ = str(self.file)
         sys.modules[module.__name__] = _modules[self.file, self.source] = module
-        if str(self.file.parent) not in sys.path:
-            # As for a script: it may import its neighbours.
-            sys.path.insert(0, str(self.file.parent))
         try:
             exec(compile(self.source, self.file, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
+        except BaseException:
             del _modules[self.file, self.source], sys.modules[module.__name__]
-            raise BadInput(f"cannot load {self.file}: {self._describe(error)}") from None
+            raise
         return module
 
     def neighbours(self) -> list[Path]:
         """The modules and packages beside the file that it imports, directly or through others."""
-        folder, found, sources = self.file.parent, {self.file}, [self.source]
+        folder, found = self.folder, {self.file}
+        sources = [f"import {self.module}".encode() if self.module else self.source]
+        sources += [self.source] * self.file.is_relative_to(folder)
         while sources:
             for name in _imported_names(sources.pop()):
                 paths = {folder / f"{name}{suffix}" for suffix in all_suffixes()}
@@ -113,6 +157,14 @@ class UserFunction:
 
 _modules: dict[tuple[Path, bytes], types.ModuleType] = {}
 _loaded: dict[UserFunction, Callable[..., Any]] = {}
+
+
+def _own_traceback(error: BaseException) -> str:
+    """Without hpcal's frames, which come first."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_NOT_THEIRS):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames, limit=-30)).rstrip()
 
 
 def _real_numbers(result: Any) -> Floats:

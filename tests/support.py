@@ -80,7 +80,7 @@ def run_command(*arguments, status=0, env=None, cwd=None, **launch):
         cwd=cwd,
     )
     assert result.returncode == status, result.stdout + result.stderr
-    assert "Traceback" not in result.stderr, result.stderr
+    assert f'File "{ROOT / "hpcal"}' not in result.stderr, result.stderr
     return result
 
 

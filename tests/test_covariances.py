@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import MODELS, STANDARD_NORMAL, calibrated, draws_of
 
 from hpcal import BadInput
-from hpcal.job import matrix_files
 from hpcal.job.job import load_job
 from hpcal.observations.target import define_target, observe
+from hpcal.tables import matrices
 
 MATRIX = np.array([[1250.5, -0.25, 0.125], [-0.25, 2.5, 0.5], [0.125, 0.5, 1.75]])
 ROWS = [",".join(map(str, row)) for row in MATRIX.tolist()]
@@ -69,7 +69,7 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text):
     ("text", "message"),
     [
         ("\n", "holds no numbers"),
-        (PLAIN.encode("utf-16"), "neither UTF-8 text nor named .npy"),
+        (PLAIN.encode("utf-16"), "not UTF-8 text"),
         (PLAIN.replace("1250.5", ""), "line 1, column 1: '' is not a number"),
         ("\n" + PLAIN.replace("2.5", "n/a"), "line 3, column 2: 'n/a' is not a number"),
         ("a,b,c\n" + PLAIN.replace("\n-0.25", "\n#N/A"), "line 3, column 1: '#N/A'"),
@@ -89,7 +89,7 @@ def test_an_unclear_file_is_refused_with_the_cause(tmp_path, text, message):
 
 def test_files_that_are_too_large_or_pickled_are_refused_unread(tmp_path):
     with (text := tmp_path / "large.txt").open("wb") as file:
-        file.truncate(matrix_files.LARGEST_TEXT + 1)
+        file.truncate(matrices.LARGEST_TEXT + 1)
     np.lib.format.open_memmap(large := tmp_path / "large.npy", "w+", shape=(5001, 5001))
     np.save(pickled := tmp_path / "pickled.npy", MATRIX.astype(object))
     for path, message in {text: "150 MB", large: "limit of 5000", pickled: "not an array"}.items():

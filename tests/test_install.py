@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import ROOT, SHORT_TWIN
 
+from hpcal.starting import TEMPLATES
+
 pytestmark = pytest.mark.install
 
 
@@ -25,4 +27,9 @@ def test_a_wheel_and_a_git_url_each_run_a_calibration(tmp_path):
     for name, source in ("wheel", *tmp_path.glob("dist/*.whl")), ("git", f"git+{ROOT.as_uri()}"):
         run("venv/bin/pip", "install", "--constraint", ROOT / "constraints.txt", source)
         assert "finished; ces, 150 of 150" in run("venv/bin/hpcal", "calibrate", "--out", name)
+        for template in TEMPLATES:
+            run("venv/bin/hpcal", "init", template, "--out", folder := f"{name}-{template}")
+            assert "core-hours" in run(
+                "venv/bin/hpcal", "calibrate", f"{folder}/hpcal.toml", "--dry-run"
+            )
         run("venv/bin/pip", "uninstall", "--yes", "hpcal")

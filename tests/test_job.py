@@ -63,6 +63,31 @@ def test_a_faulty_job_is_refused(tmp_path, old, new, message):
     assert list(tmp_path.iterdir()) == [job]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("seed = 3", "seed = -3", 2),
+        ("seed = 3", "sed = 3", 2),
+        ("[observations]", "[observation]", 9),
+        ("years = 6", "# years = 7\nyears = '6'", 6),
+        ("years = 6", "years = 6\nyears = 7", 6),
+        ("years = 6", "years = 6,5", 5),
+        ("years = 6", "years = 6 # \udce9", 5),
+        ("gam2 = { prior", "gamma2 = { prior", 8),
+        ("sd = 0.15", "sd = -1", 8),
+        ("truth = { gam2", "truth = { gam1", 10),
+        ("noise_sd", "noise_std", 11),
+        ("ensemble = 30", "ensemble = 30\nbatch = 5", 18),
+        ("draws = 1000", "draws = [1000,\n\n2000", 19),
+    ],
+)
+def test_a_fault_names_its_line(tmp_path, old, new, line):
+    text = SHORT_TWIN.replace(old, new).replace("\n", "\r\n")
+    (job := tmp_path / "job.toml").write_bytes(text.encode("utf-8-sig", "surrogateescape"))
+    with pytest.raises(hpcal.BadInput, match=rf"line {line}\b"):
+        load_job(job)
+
+
 def test_a_job_saved_on_windows_is_the_same_job(tmp_path):
     (tmp_path / "plain.toml").write_text(SHORT_TWIN)
     windows = SHORT_TWIN.replace("july", "July")

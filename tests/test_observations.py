@@ -1,4 +1,3 @@
-import re
 import tomllib
 
 import numpy as np
@@ -12,25 +11,15 @@ from hpcal.covariance import Covariance
 from hpcal.job.job import load_job
 from hpcal.models.cz import grid
 from hpcal.observations.enso import EnsoStatistics, anomalies
-from hpcal.observations.records import Period, read_cpc_table
 from hpcal.observations.summaries import WindowMeans
 from hpcal.observations.target import define_target, observe
+from hpcal.tables.names import SEASONS
 
 ANOMALY = np.random.default_rng(0).standard_normal(150).round(2)
 TABLE = " YR   MON  NINO3    ANOM   NINO3.4  ANOM\n" + "".join(
     f"{1990 + (n + 2) // 12} {(n + 2) % 12 + 1:3}   25.00    0.10   {27 + x:.2f} {x:7.2f}\n"
     for n, x in enumerate(ANOMALY)
 )
-MARCH_1990 = 1990 * 12 + 2
-
-
-def separated(text, separator):
-    return re.sub(r"(?<=\S) +", separator, text).replace(" ", "")
-
-
-def read(tmp_path, text, column="NINO3.4", start=None, end=None):
-    (tmp_path / "table.txt").write_bytes(text.encode())
-    return read_cpc_table(tmp_path / "table.txt", column, start, end)
 
 
 def target_of(observations, summary=None, model=None):
@@ -44,63 +33,8 @@ def target_of(observations, summary=None, model=None):
     return define_target(job.model, job.observations, job.summary)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        TABLE,
-        "\ufeff" + TABLE.replace("\n", "\r\n"),
-        "Niño indices, 1990 on\n\n" + TABLE.replace("\n", "\n\n") + "Source: a test\n",
-        TABLE.lower().replace("yr", "Year").replace("mon", "Month"),
-        separated(TABLE, ",") + ",,,,,\n",
-        separated(TABLE, "\t"),
-        separated(TABLE, ",").replace("\n", ",,\n") + "2002,9,25.00,0.10,,\n",
-        re.sub(r"(?<=\d)\.(?=\d\d)", ",", separated(TABLE, ";")),
-        re.sub(r"[^,\n]+", r'"\g<0>"', separated(TABLE, ",")),
-        "".join([TABLE.splitlines(True)[0], *TABLE.splitlines(True)[:0:-1]]),
-        TABLE + "2002   9  -99.99  -99.99  -99.99  -99.99\n",
-    ],
-    ids=lambda text: ascii(text[:14]),
-)
-def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
-    period, values = read(tmp_path, text)
-    assert period == Period(MARCH_1990, 150)
-    assert values.tolist() == ANOMALY.tolist()
-
-
-def test_columns_and_periods_can_be_chosen(tmp_path):
-    period, values = read(tmp_path, TABLE, "Niño 3.4 total", MARCH_1990 + 10, MARCH_1990 + 12)
-    assert period == Period(1991 * 12, 3)
-    assert values == pytest.approx(27 + ANOMALY[10:13])
-
-
-@pytest.mark.parametrize(
-    ("text", "column", "message"),
-    [
-        (TABLE, None, "NINO3, NINO3 total, NINO3.4"),
-        (TABLE, "NINO3.5", "did you mean 'NINO3.4'"),
-        (TABLE, "ANOM", "no column 'ANOM'"),
-        ("1 2 3\n", "NINO3", "starts with YR and MON"),
-        (re.sub(r"1991   5.*\n", "", TABLE), "NINO3", "no value for 1991-05"),
-        (re.sub(r"(1991   5.*)0\.10", r"\1-99.9", TABLE), "NINO3", "no value for 1991-05"),
-        (TABLE.replace("1991   5", "1991   4"), "NINO3", "line 16: 1991-04 comes twice"),
-        (TABLE.replace("1991   5", "1991  13"), "NINO3", "line 16: 1991 13 is not a year"),
-        (TABLE.replace("1991   5   25.00", "1991   5"), "NINO3", "line 16: 5 values under 6"),
-    ],
-    ids=lambda value: str(value)[-20:],
-)
-def test_an_unclear_table_is_refused_with_the_cause(tmp_path, text, column, message):
-    with pytest.raises(BadInput, match=message):
-        read(tmp_path, text, column)
-
-
-def test_the_ersst_record_has_its_published_values_and_is_the_observed_jobs():
+def test_the_ersst_record_is_the_observed_jobs():
     path = shared("observations", "ersst5.nino.mth.91-20.ascii")
-    period, values = read_cpc_table(path, "NINO3.4", None, None)
-    assert period == Period(1950 * 12, 71 * 12 + 9)
-    assert values[47 * 12 + 11] == 2.29
-    years = values[32 * 12 : 71 * 12].reshape(-1, 12)
-    assert np.std(years - years.mean(axis=0)) == pytest.approx(0.901, abs=0.002)
-
     from_file = target_of({"file": path, "column": "NINO3.4"})
     job = tomllib.loads((ROOT / "jobs" / "cz-observed.toml").read_text())
     written = target_of(job["observations"])
@@ -137,7 +71,9 @@ def test_anomalies_are_the_residual_of_monthly_means_and_a_trend(seed, count, fi
     design = np.c_[np.eye(12)[calendar], np.arange(count)]
     series = rng.standard_normal(count)
     expected = series - design @ np.linalg.lstsq(design, series)[0]
-    assert anomalies(series + design @ rng.uniform(0, 30, 13), calendar) == pytest.approx(expected)
+    assert anomalies(
+        series + design @ rng.uniform(0, 30, 13), first + np.arange(count)
+    ) == pytest.approx(expected)
 
 
 def test_the_model_is_averaged_to_the_records_months_after_its_spin_up(tmp_path):
@@ -189,3 +125,67 @@ def test_cz_is_compared_only_with_statistics_of_its_own_region(tmp_path):
         target_of({"file": table, "column": "NINO3"})
     with pytest.raises(BadInput, match="compare statistics"):
         target_of({"file": table, "column": "NINO3.4"}, {"kind": "window_means", "window": 3})
+
+
+def with_gaps(tmp_path, gaps, offset=0, text=None):
+    values = np.where(np.isin(np.arange(150), gaps), -99.99, ANOMALY + offset)
+    rows = (f"{1990 + n // 12}-{n % 12 + 1:02},{x:.2f}" for n, x in enumerate(values))
+    (tmp_path / "gaps.csv").write_text("\n".join(["date,sst", *rows]))
+    return {"file": tmp_path / "gaps.csv"}
+
+
+OWN_MODEL = {"python": f"{MODELS}:identity"}
+SUMMARIES = [
+    {"kind": "learned"},
+    {"kind": "window_means", "window": 4},
+    {"kind": "enso_statistics"},
+    {"python": f"{MODELS}:mean_and_power"},
+]
+
+
+@pytest.mark.parametrize("summary", SUMMARIES, ids=lambda summary: str(summary)[-12:])
+def test_what_the_model_gives_in_a_gap_does_not_count(tmp_path, summary):
+    gaps = [3, 8, 9, 10, 11, 77]
+    target = target_of(with_gaps(tmp_path, gaps), summary, OWN_MODEL)
+    output, observed = ANOMALY.copy(), observe(target, 0, None)
+    output[gaps] = 1e6
+    assert target.comparison(output) == pytest.approx(observed.values)
+    assert np.flatnonzero(np.isnan(observed.series)).tolist() == gaps
+
+
+def test_windows_keep_their_months_and_their_noise_around_gaps(tmp_path):
+    observations = with_gaps(tmp_path, [1, 4, 5, 6, 7]) | {"noise_sd": [*range(1, 151)]}
+    observed = observe(target_of(observations, SUMMARIES[1], OWN_MODEL), 0, None)
+    assert observed.names[:2] == ["window[0]", "window[2]"]
+    assert observed.values[:2] == pytest.approx([ANOMALY[[0, 2, 3]].mean(), ANOMALY[8:12].mean()])
+    assert observed.noise.variances[:2] == pytest.approx([26 / 9, (81 + 100 + 121 + 144) / 16])
+
+
+def test_gaps_keep_the_seasons_and_the_lags_in_place():
+    months = np.arange(4800)
+    present = np.random.default_rng(0).random(4800) > 0.02
+    series = np.sin(months * np.pi / 24) * (1 + (months % 12 < 2))
+    whole = EnsoStatistics(0)(series)
+    assert EnsoStatistics(0, present)(series[present]) == pytest.approx(whole, abs=0.04)
+
+
+def test_absolute_temperatures_become_anomalies_for_cz_and_on_request(tmp_path):
+    cycle, summary = 27 + np.round(np.sin(np.arange(150) * np.pi / 6), 2), SUMMARIES[3]
+    means = np.array([ANOMALY[month::12].mean() for month in range(12)])
+    expected, record = ANOMALY - means[np.arange(150) % 12], with_gaps(tmp_path, [], cycle)
+    assert observe(target_of(record, summary), 0, None).series == pytest.approx(expected)
+    assert observe(target_of(record, summary, OWN_MODEL), 0, None).series.mean() > 26
+    target = target_of(record | {"anomalies": True}, summary, OWN_MODEL)
+    assert observe(target, 0, None).series == pytest.approx(expected)
+    assert target.comparison.series(ANOMALY + 273) == pytest.approx(expected)
+
+
+def test_the_model_is_smoothed_like_a_record_of_seasons(tmp_path):
+    (path := tmp_path / "oni.txt").write_text(
+        "SEAS YR ANOM\n" + "".join(f"{SEASONS[n % 12]} {1950 + n // 12} 0.1\n" for n in range(36))
+    )
+    output = np.arange(36.0) ** 2
+    series = target_of({"file": path}, SUMMARIES[0], OWN_MODEL).comparison.series(output)
+    assert series[:3] == pytest.approx([1 / 2, 5 / 3, 14 / 3])
+    unsmoothed = target_of({"file": path, "running_mean": 1}, SUMMARIES[0], OWN_MODEL)
+    assert unsmoothed.comparison.series(output).tolist() == output.tolist()

@@ -9,10 +9,11 @@ from hpcal.errors import BadInput
 from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.job import Job, JobSource, read_tables, validated
 from hpcal.job.model import ModelSettings
+from hpcal.job.observations import FILE_KEYS
 from hpcal.models import Model
 
 _DATA = "truth", "values", "file", "statistics"
-_PLACE = "column", "start", "end"
+_PLACE = *FILE_KEYS, "start", "end"
 _NEEDS_JOB = {
     "summary.python": "its summary is Python code",
     "observations.noise_cov": "its noise is a matrix",
@@ -39,8 +40,6 @@ def _table(identity: Mapping[str, Any], path: str) -> dict[str, Any]:
 
 def stored_tables(identity: Mapping[str, Any]) -> dict[str, Any]:
     model, observations = _table(identity, "model"), _table(identity, "observations")
-    for key in observations.keys() & {"start", "end"}:
-        observations[key] = f"{observations[key] // 12:04}-{observations[key] % 12 + 1}"
     return {
         "model": model if "builtin" in model else _NotNeeded(),
         "parameters": {n: _table(identity, f"parameters.{n}") for n in identity["parameters"]},
@@ -53,7 +52,7 @@ def job_with(
     identity: Mapping[str, Any], source: JobSource | None, observations: Mapping[str, Any] | None
 ) -> Job:
     """The tables of `source`, and then the `observations`, take the place of the stored ones."""
-    tables, (given, folder, label) = stored_tables(identity), read_tables(source or {})
+    tables, (given, origin) = stored_tables(identity), read_tables(source or {})
     table = {key: value for key, value in tables["observations"].items() if key not in _DATA}
     for new in given.get("observations"), read_tables(observations or {})[0]:
         table = _overridden(table, new or {})
@@ -64,7 +63,7 @@ def job_with(
             "give the new observations as values, file or statistics. "
             "A truth would need a run of the model: for that, use hpcal simulate"
         )
-    job = validated(tables | given | {"observations": table, "method": None}, folder, label)
+    job = validated(tables | given | {"observations": table, "method": None}, origin)
     _check_same(identity, job.identity(), has_model="model" in given)
     return job
 
@@ -73,7 +72,8 @@ def _overridden(old: dict[str, Any], new: Any) -> dict[str, Any]:
     if not isinstance(new, dict):
         raise BadInput(f"observations: should be a table, and is {new!r:.60}")
     stale = set(_DATA) if new.keys() & _DATA else set()
-    stale |= {"column"} if stale and "file" not in new else set()
+    stale |= {*FILE_KEYS} if stale and "file" not in new else set()
+    stale |= {"column", "variable"} if new.keys() & {"column", "variable"} else set()
     stale |= {"start", "end"} if new.keys() & {"start", "end", "file"} else set()
     return {key: value for key, value in old.items() if key not in stale} | new
 

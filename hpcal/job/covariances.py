@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hpcal.arrays import Floats, Mask
-from hpcal.job.matrix_files import MOST_ROWS, read_matrix
 from hpcal.job.section import existing_file
 from hpcal.store.files import checksum
+from hpcal.tables.cells import reading
+from hpcal.tables.matrices import MOST_ROWS, read_matrix
 
 # The error of a correlation between numbers that were saved with six digits.
 ROUNDING = 1e-5
@@ -60,8 +61,10 @@ def _check_covariance(matrix: Floats) -> None:
 
 
 def _covariance(given: Any, info: ValidationInfo) -> Floats:
-    is_file = isinstance(given, str | Path)
-    matrix = _square(read_matrix(existing_file(given, info)) if is_file else given)
+    if isinstance(given, str | Path):
+        with reading(path := existing_file(given, info), ValueError):
+            given = read_matrix(path)
+    matrix = _square(given)
     _check_covariance(matrix)
     return matrix / 2 + matrix.T / 2
 

@@ -16,7 +16,7 @@ from hpcal.models.cz import grid, mean_state
 from hpcal.models.cz.labels import cz_labels
 from hpcal.models.cz.parameters import POSITIVE, SEASONS, STANDARD
 from hpcal.observations.enso import EnsoStatistics
-from hpcal.observations.records import Period
+from hpcal.observations.period import Period
 from hpcal.observations.summaries import Comparison, MonthlyMeans, WindowMeans
 from hpcal.store.files import checksum
 from hpcal.store.simulations import Labels
@@ -27,6 +27,7 @@ MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
 
 class CzSettings(BuiltinSettings):
     standard = STANDARD
+    gives_anomalies = True
     kernel = "hpcal.models.cz.kernel"
 
     years: Annotated[float, Field(ge=1 / grid.STEPS_PER_YEAR, le=MOST_YEARS)] | None = None
@@ -88,7 +89,7 @@ class CzSettings(BuiltinSettings):
         if isinstance(comparison.summary, EnsoStatistics) and self.season != "cycle":
             raise BadInput('enso_statistics compares seasons, so it needs model.season = "cycle"')
         if observations.file:
-            _check_real_record(observations.column or "", comparison)
+            _check_real_record(str(next(iter(observations.columns), "")), comparison)
         # Month m holds the steps 3m - 1 to 3m + 1, and the output begins with step 1.
         first = grid.STEPS_PER_MONTH * (12 * self.spin_up + period.start % 12) - 2
         years = (first + grid.STEPS_PER_MONTH * period.months) / grid.STEPS_PER_YEAR
@@ -102,7 +103,7 @@ class CzSettings(BuiltinSettings):
 
 
 def _check_real_record(column: str, comparison: Comparison) -> None:
-    if re.sub(r"\D", "", column) in ("12", "3", "4"):
+    if not column.isdigit() and re.sub(r"\D", "", column) in ("12", "3", "4"):
         raise BadInput(f"the cz model gives Niño-3.4, so it cannot be compared with {column}")
     if isinstance(comparison.summary, WindowMeans):
         raise BadInput(

@@ -2,8 +2,8 @@
 
 import os
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -17,6 +17,7 @@ from hpcal.job.method import MethodSettings
 from hpcal.job.observations import ObservationSettings, SummarySettings
 from hpcal.job.parameters import PriorSettings
 from hpcal.job.section import Section
+from hpcal.job.source import line_of, read_text, tables_in
 from hpcal.methods import Plan
 from hpcal.observations.latent import Latent
 from hpcal.priors import Prior
@@ -43,6 +44,8 @@ class Job(Section):
             check_parameter_name(name)
             if name in self.parameters and name in self.model.fixed:
                 raise ValueError(f"{name} is both in [parameters] and fixed")
+        if self.parameters:
+            self.model.check_parameters([*self.parameters, *self.model.fixed])
         for name in self.latent:
             check_parameter_name(name, "latent quantity")
             if name in self.parameters:
@@ -102,19 +105,41 @@ def load_job(source: JobSource) -> Job:
     return validated(*read_tables(source))
 
 
-def read_tables(source: JobSource) -> tuple[dict[str, Any], Path, str]:
-    """Also the folder at which their paths start, and a name for messages."""
+@dataclass(frozen=True)
+class Origin:
+    folder: Path = Path()  # at which the paths start
+    label: str = "the job"
+    text: str = ""
+
+    def place_of(self, keys: Sequence[str | int]) -> str:
+        return f"{self.label}, line {line}" if (line := line_of(self.text, keys)) else self.label
+
+
+def read_tables(source: JobSource) -> tuple[dict[str, Any], Origin]:
     if isinstance(source, Mapping):
-        return _plain(source), Path(), "the job"
-    return _read_toml(Path(source)), Path(source).parent, str(source)
+        return _plain(source), Origin()
+    text = read_text(path := Path(source))
+    return tables_in(text, path), Origin(path.parent, str(source), text)
 
 
-def validated(tables: dict[str, Any], folder: Path, label: str) -> Job:
+def validated(tables: dict[str, Any], origin: Origin) -> Job:
     try:
-        return Job.model_validate(tables, context=folder)
+        return Job.model_validate(tables, context=origin.folder)
     except ValidationError as error:
-        faults = [f"{label}: {_explain(fault)}" for fault in error.errors()[:10]]
+        faults = [f"{origin.place_of(_keys(x))}: {_explain(x)}" for x in error.errors()[:10]]
         raise BadInput("\n".join(faults)) from None
+
+
+def _keys(fault: ErrorDetails) -> list[str | int]:
+    """A check of several keys has its message begin with the one at fault."""
+    message, keys = str(fault.get("ctx", {}).get("error", "")), [*fault["loc"]]
+    if unknown := re.search(r"(?:unknown key|no parameter) '(.*?)'[;,]", message):
+        tables = re.match(r"[\w.]+(?=:)|", message)
+        return [*keys, *filter(None, tables[0].split(".") if tables else []), unknown[1]]
+    first = re.split(r"[:\s]", message)[0]
+    if keys or first.partition(".")[0] in Job.model_fields:
+        return [*keys, *filter(None, first.split("."))]
+    return ["model", first] if first in ("command", "fixed") else ["parameters", first]
 
 
 def _plain(value: Any) -> Any:
@@ -128,17 +153,6 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") and not is_matrix else value
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BadInput(f"cannot read the job file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}") from None
-
-
 def _explain(fault: ErrorDetails) -> str:
     key = ".".join(map(str, fault["loc"]))
     match fault["type"]:
@@ -150,6 +164,10 @@ def _explain(fault: ErrorDetails) -> str:
             choices = re.findall(r"'(\w+)'", fault["ctx"]["expected"])
             message = (
                 f"unknown value {fault['input']!r}; {suggestion(str(fault['input']), choices)}"
+            )
+        case "too_long":
+            message = "{actual_length} entries are over the limit of {max_length}".format(
+                **fault["ctx"]
             )
         case "model_type" | "dict_type":
             message = f"should be a table, and is {fault['input']!r:.60}"

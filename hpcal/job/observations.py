@@ -1,34 +1,19 @@
 """The [observations] and [summary] tables."""
 
-import datetime
-import re
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from hpcal.arrays import Floats
 from hpcal.job.covariances import CovarianceMatrix
-from hpcal.job.section import ExistingFile, Function, Section
-
-
-def _month(text: Any) -> int:
-    """Months since January of the year 0."""
-    if isinstance(text, datetime.date):
-        return 12 * text.year + text.month - 1
-    found = re.fullmatch(r"(\d{4})[-/](0?[1-9]|1[0-2])([-/]\d\d?)?", str(text))
-    if not found:
-        raise ValueError(f'should be a month like "1950-01", and is {text!r}')
-    return 12 * int(found[1]) + int(found[2]) - 1
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
+from hpcal.job.section import Columns, ExistingFile, Function, OneOrMore, Section
+from hpcal.observations.period import moment
 
 ErrorKind = Literal["noise", "discrepancy"]
-Month = Annotated[int, BeforeValidator(_month)]
-Sds = Annotated[list[NonNegativeFloat], BeforeValidator(_listed), Field(min_length=1)]
+Sds = Annotated[OneOrMore[NonNegativeFloat], Field(min_length=1)]
+FILE_KEYS = "column", "variable", "missing", "date_format"  # which say how to read it
 
 
 class ObservationSettings(Section):
@@ -36,9 +21,14 @@ class ObservationSettings(Section):
     values: Annotated[list[float], Field(min_length=1)] | None = None
     file: ExistingFile | None = None
     statistics: Annotated[dict[str, float], Field(min_length=1)] | None = None
-    column: str | None = None
-    start: Month | None = None
-    end: Month | None = None
+    column: Columns | None = None
+    variable: Columns | None = None
+    missing: OneOrMore[float] | None = None
+    date_format: str | None = None
+    start: Annotated[str, BeforeValidator(partial(moment, is_end=False))] | None = None
+    end: Annotated[str, BeforeValidator(partial(moment, is_end=True))] | None = None
+    anomalies: bool | None = None
+    running_mean: Literal[1, 3, 5] | None = None
     noise_sd: Sds | None = None
     noise_cov: CovarianceMatrix | None = None
     discrepancy_sd: Sds | None = None
@@ -50,11 +40,17 @@ class ObservationSettings(Section):
         for error in ("noise", "discrepancy"):
             if len(self._given(f"{error}_sd", f"{error}_cov")) > 1:
                 raise ValueError(f"give {error}_sd or {error}_cov, not both")
-        if self.column and not self.file:
-            raise ValueError("column goes with file")
-        if self.start is not None and self.end is not None and self.start > self.end:
+        for key in () if self.file else self._given(*FILE_KEYS):
+            raise ValueError(f"{key} goes with file")
+        if self.column and self.variable:
+            raise ValueError("give column or variable, not both")
+        if self.start and self.end and self.start[: len(self.end)] > self.end:
             raise ValueError("start comes after end")
         return self
+
+    @property
+    def columns(self) -> list[str | int]:
+        return self.column or self.variable or []
 
     def stated(self, error: ErrorKind) -> tuple[list[float] | None, Floats | None]:
         """Its sds and its covariance matrix, of which at most one is given."""

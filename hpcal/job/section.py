@@ -1,10 +1,11 @@
 """What every table of a job file shares."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     PlainSerializer,
     PlainValidator,
@@ -37,46 +38,67 @@ class Section(BaseModel):
             raise ValueError(f"give one of {', '.join(keys)}{found}")
 
 
-def _located(path: Any, info: ValidationInfo) -> Path:
-    if not isinstance(path, str | Path):
+def located(path: Any, info: ValidationInfo) -> Path:
+    if not isinstance(path, str | Path) or "\0" in str(path):
         raise ValueError("should be a path, in quotes")
     return Path(info.context or ".", Path(path).expanduser()).absolute()
 
 
-def _existing(path: Any, info: ValidationInfo) -> Path:
-    if not (found := _located(path, info)).exists():
+def existing(path: Any, info: ValidationInfo) -> Path:
+    if not (found := located(path, info)).exists():
         raise ValueError(f"{found} does not exist")
     return found
 
 
 def existing_file(path: Any, info: ValidationInfo) -> Path:
-    if (found := _existing(path, info)).is_dir():
-        raise ValueError(f"{found} is a folder, not a file")
+    if not (found := existing(path, info)).is_file():
+        raise ValueError(
+            f"{found} is {'a folder' if found.is_dir() else 'a pipe or a device'}, not a file"
+        )
     return found
 
 
 def _function(reference: Any, info: ValidationInfo) -> UserFunction:
-    file, _, name = str(reference).rpartition(":")
-    if not file or not name.isidentifier():
-        raise ValueError(f'should look like "file.py:function", and is {reference!r}')
-    path = existing_file(file, info)
-    return UserFunction(path, name, path.read_bytes())
+    place, _, name = str(reference).rpartition(":")
+    if not place or not name.isidentifier():
+        raise ValueError(
+            f'should look like "file.py:function" or "module:function", and is {reference!r}'
+        )
+    is_module = all(map(str.isidentifier, place.split("."))) and not place.endswith(".py")
+    if is_module and not located(place, info).is_file():
+        return UserFunction.in_module(place, name, located(".", info))
+    path = existing_file(place, info)
+    return UserFunction(path, name, path.read_bytes(), path.parent)
 
 
 def _by_contents(function: UserFunction) -> dict[str, Any]:
-    imports = {str(p.relative_to(function.file.parent)): checksum(p) for p in function.neighbours()}
+    imports = {str(p.relative_to(function.folder)): checksum(p) for p in function.neighbours()}
     return {"": f"{checksum(function.source)}:{function.name}", "imports": imports}
 
 
 # A stored job names its files by their contents: they may move, but not change.
-ExistingPath = Annotated[Path, PlainValidator(_existing)]
+ExistingPath = Annotated[Path, PlainValidator(existing)]
 ExistingFile = Annotated[
     Path, PlainValidator(existing_file), PlainSerializer(lambda path: checksum(path))
 ]
 # Another run may move, or go once it is copied. What was taken from it is checked by its seals.
-RunPath = Annotated[Path, PlainValidator(_located), PlainSerializer(lambda _: "set")]
+RunPath = Annotated[Path, PlainValidator(located), PlainSerializer(lambda _: "set")]
 Function = Annotated[
     UserFunction,
     PlainValidator(_function),
     PlainSerializer(_by_contents),
 ]
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[
+    list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+
+
+def _column(name: Any) -> str | int:
+    if (type(name) is int and name > 0) or (isinstance(name, str) and name):
+        return name
+    raise ValueError(f"should be a name, or a number that counts from 1, and is {name!r:.60}")
+
+
+Columns = OneOrMore[Annotated[str | int, BeforeValidator(_column)]]

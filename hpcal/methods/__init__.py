@@ -20,9 +20,11 @@ class Observed:
     names: list[str]
     values: Floats  # (d,), after the summary
     noise: Covariance  # Γ, with any stated discrepancy; zero where the model draws its own noise
-    series: Floats  # before the summary; empty where only statistics were given
+    series: Floats  # before the summary, with NaN in its gaps; empty for ready statistics
     floor: Floats | float = 0.0  # the part of Γ's diagonal that the user did not state
     latent_truth: dict[str, float] = field(default_factory=dict)  # of a twin experiment
+    running_mean: int = 1  # the months of which each value of the series is the mean
+    are_anomalies: bool = False  # whether the series was rid of its monthly means
 
 
 @dataclass(frozen=True)

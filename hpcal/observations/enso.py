@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from hpcal.arrays import Floats, Integers
+from hpcal.arrays import Floats, Integers, Mask
 
 SEASONS = ("djf", "mam", "jja", "son")
 LAGS = (3, 6, 12, 18, 24, 36)  # months
@@ -13,20 +13,21 @@ BANDS = ((1, 2), (2, 3), (3, 5), (5, 8))  # periods in years, from over the firs
 FEWEST_MONTHS = 120
 
 
-def anomalies(series: Floats, calendar: Integers) -> Floats:
+def without_monthly_means(series: Floats, calendar: Integers) -> Floats:
+    return series - (np.bincount(calendar, series) / np.bincount(calendar).clip(1))[calendar]
+
+
+def anomalies(series: Floats, months: Integers) -> Floats:
     """The residual of one joint fit of twelve monthly means and a linear trend."""
-
-    def without_monthly_means(x: Floats) -> Floats:
-        return x - (np.bincount(calendar, x) / np.bincount(calendar))[calendar]
-
-    time = without_monthly_means(np.arange(float(len(series))))
-    series = without_monthly_means(series)
+    time = without_monthly_means(months.astype(float), months % 12)
+    series = without_monthly_means(series, months % 12)
     return series - (time @ series) / (time @ time) * time
 
 
 @dataclass(frozen=True)
 class EnsoStatistics:
     first_month: int  # 0 for January
+    present: Mask | None = None  # the months that have a value, if there are gaps
 
     names: ClassVar = (
         *(f"variance_{season}" for season in SEASONS),
@@ -38,19 +39,20 @@ class EnsoStatistics:
     def __call__(self, series: Floats) -> Floats:
         """Power is the band's share of the variance, in the periodogram."""
         count = len(series)
-        calendar = (self.first_month + np.arange(count)) % 12
-        x = anomalies(series, calendar)
-        season, squares = (calendar + 1) % 12 // 3, x * x
-        variances = np.bincount(season, squares) / np.bincount(season)
+        places = np.arange(count) if self.present is None else np.flatnonzero(self.present)
+        x = anomalies(series, months := self.first_month + places)
+        season, squares = (months + 1) % 12 // 3, x * x
         with np.errstate(invalid="ignore", divide="ignore"):
+            variances = np.bincount(season, squares, 4) / np.bincount(season, minlength=4)
             x = x / np.sqrt(squares.mean())
-        power = 2 * np.abs(np.fft.rfft(x)[1:] / count) ** 2
-        years = count / 12 / np.arange(1, len(power) + 1)
+        filled = np.bincount(places, x)  # with 0 in the gaps
+        power = 2 * np.abs(np.fft.rfft(filled)[1:]) ** 2 / (count * len(filled))
+        years = len(filled) / 12 / np.arange(1, len(power) + 1)
         return np.array(
             [
                 *variances,
                 np.mean(x * x * x),
-                *(x[lag:] @ x[:-lag] / count for lag in LAGS),
+                *(filled[lag:] @ filled[:-lag] / count for lag in LAGS),
                 *(power[(short < years) & (years <= long)].sum() for short, long in BANDS),
             ]
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Mask
 from hpcal.covariance import Covariance
 from hpcal.errors import BadInput
 from hpcal.job.observations import ErrorKind, ObservationSettings
@@ -15,24 +15,34 @@ NOISE_DRAWS_PER_VALUE = 50
 LARGEST_NONLINEAR_SUMMARY = 1000
 
 
-def check_error_size(settings: ObservationSettings, error: ErrorKind, count: int) -> None:
+def check_error_size(
+    settings: ObservationSettings, error: ErrorKind, count: int, present: Mask | None = None
+) -> None:
+    """The errors of a series with gaps may be given with them or without."""
     sds, matrix = settings.stated(error)
-    if sds and len(sds) not in (1, count):
+    counts = {count} if present is None else {len(present), int(present.sum())}
+    if sds and len(sds) not in {1, *counts}:
         raise BadInput(f"observations.{error}_sd has {len(sds)} entries, for {count} values")
-    if matrix is not None and len(matrix) != count:
+    if matrix is not None and len(matrix) not in counts:
         raise BadInput(
             f"observations.{error}_cov must be {count} rows of {count} numbers, one for each value "
             f"{'before' if error == 'noise' else 'after'} the summary, and has {len(matrix)}"
         )
 
 
-def stated_error(settings: ObservationSettings, error: ErrorKind, count: int) -> Covariance:
-    """From one sd for all the values, one for each, or a matrix."""
-    check_error_size(settings, error, count)
+def stated_error(
+    settings: ObservationSettings, error: ErrorKind, count: int, present: Mask | None = None
+) -> Covariance:
+    """Of the `count` values that are present: from one sd for all, one for each, or a matrix."""
+    check_error_size(settings, error, count, present)
     sds, matrix = settings.stated(error)
-    if matrix is None:
-        return Covariance(np.broadcast_to(sds or 0.0, count) ** 2)
-    return Covariance(matrix).without_negative_eigenvalues()
+    if matrix is not None:
+        stated = Covariance(matrix).without_negative_eigenvalues()
+    else:
+        stated = Covariance(
+            np.square(sds) if sds and sds[1:] else np.full(count, (sds or [0.0])[0] ** 2)
+        )
+    return stated.of(present) if present is not None and len(stated.values) > count else stated
 
 
 def summarise_with_noise(

@@ -1,113 +1,103 @@
-"""Monthly records, read from NOAA CPC's tables of Niño indices."""
+"""The observations in a file: which values, over which period, and with which gaps."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from hpcal.arrays import Floats
-from hpcal.errors import BadInput, suggestion
-
-LARGEST_FILE = 50_000_000  # bytes
-MISSING_BEYOND = 90  # no sea temperature comes near it, and the marks -99.9, -999 and 9999 pass it
-_HEADER = re.compile(r"\W*(?:YR|YEAR)\"?([\s,;|]+)\"?MON(?:TH)?\b", re.IGNORECASE)
+from hpcal.arrays import Floats, Mask
+from hpcal.job.observations import ObservationSettings
+from hpcal.observations.period import Period, day_of, month_name, month_of
+from hpcal.tables.arrays import check_size
+from hpcal.tables.cells import reading
+from hpcal.tables.dates import Dates
+from hpcal.tables.marks import without_marks
+from hpcal.tables.series import Series, read_series
 
 
 @dataclass(frozen=True)
-class Period:
-    start: int  # months since January of the year 0
-    months: int
+class Observations:
+    values: Floats  # NaN in the gaps
+    name: str  # of the column or variable
+    period: Period | None = None  # only where there is one value for each month
+    span: str = ""  # the first and last date, in words
+    are_seasons: bool = False  # each value is the mean of three months
+
+    def __str__(self) -> str:
+        gaps = np.isnan(self.values).sum()
+        parts = f"{len(self.values)} values of {self.name}", self.span, gaps and f"{gaps} missing"
+        return ", ".join(filter(None, parts))
 
 
-def month_name(month: int) -> str:
-    return f"{month // 12}-{month % 12 + 1:02}"
+def read_observations(settings: ObservationSettings) -> Observations:
+    assert settings.file
+    with reading(settings.file):
+        series = read_series(settings.file, settings.columns, settings.date_format)
+        values = np.array(
+            [without_marks(row, series.marks, settings.missing) for row in series.values]
+        )
+        if np.isinf(values).any():
+            raise ValueError(f"{series.name} holds an infinite value")
+        if np.isnan(values).all():
+            raise ValueError(f"every value of {series.name} is missing")
+        if series.dates:
+            return _within_period(series, series.dates, values, settings)
+        if series.has_times and (settings.start or settings.end):
+            raise ValueError("its times are no dates, so observations.start and end cannot choose")
+        return Observations(values.ravel(), series.name)
 
 
-def read_cpc_table(
-    path: Path, column: str | None, start: int | None, end: int | None
-) -> tuple[Period, Floats]:
-    """One column, from `start` to `end`, or else over all the months that have values."""
-    if path.stat().st_size > LARGEST_FILE:
-        raise BadInput(f"{path} is over the limit of {LARGEST_FILE // 10**6} MB")
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    header = next(
-        ((n, found) for n, line in enumerate(lines) if (found := _HEADER.match(line))), None
-    )
-    if header is None:
-        raise BadInput(f"{path} is not a monthly table: no line of its text starts with YR and MON")
-    separator = header[1][1].strip() or None
+def _within_period(
+    series: Series, dates: Dates, values: Floats, settings: ObservationSettings
+) -> Observations:
+    """`values` is (columns, times, places)."""
+    order = np.argsort(dates.order, kind="stable")
+    for row in order[1:][np.diff(dates.order[order]) == 0]:
+        line = f"line {series.lines[row]}: " if series.lines else ""
+        raise ValueError(f"{line}{_date(dates, row, dates.days.max() > 1)} comes twice")
+    is_chosen = _chosen(dates, np.isfinite(values).sum(axis=(0, 2)) > 0, settings)
+    rows = order[is_chosen[order]]
+    if not (step := dates.step):
+        span = f"{_date(dates, rows[0], True)}..{_date(dates, rows[-1], True)}"
+        return Observations(values[:, rows].ravel(), series.name, None, span)
+    first, last = dates.months[rows[[0, -1]]].tolist()
+    if step == 1:  # the period may begin or end with months that have no row
+        first = month_of(settings.start) if settings.start else first
+        last = month_of(settings.end) if settings.end else last
+    shape = len(values), (last - first) // step + 1, values.shape[2]
+    check_size(int(np.prod(shape)))
+    regular = np.full(shape, np.nan)
+    regular[:, (dates.months[rows] - first) // step] = values[:, rows]
+    period = Period(first, last - first + 1)
+    if step == 1 and regular.size == period.months:
+        return Observations(regular.ravel(), series.name, period, str(period), dates.are_seasons)
+    span = str(period) if step == 1 else f"{first // 12}..{last // 12}"
+    return Observations(regular.ravel(), series.name, None, span)
 
-    def cells(line: str, width: int = 0) -> list[str]:
-        """Spreadsheets add empty cells on the right."""
-        found = [cell.strip(' \t"\0') for cell in line.split(separator)]
-        while len(found) > width and not found[-1]:
-            found.pop()
-        return found
 
-    names = cells(lines[header[0]])
-    index = _column_index(path, names, column)
-    series: dict[int, float] = {}
-    for number, line in enumerate(lines[header[0] + 1 :], header[0] + 2):
-        if not re.match(r'\s*"?\d', line):
+def _chosen(dates: Dates, has_value: Mask, settings: ObservationSettings) -> Mask:
+    """Unless the job says otherwise, a monthly or yearly record runs from value to value."""
+    months, step, valid = dates.months, dates.step, dates.months[has_value]
+    span = f"{month_name(valid.min())}..{month_name(valid.max())}"
+    is_chosen = np.ones(len(months), bool)
+    for key, given, sign, last_day in (
+        ("start", settings.start, 1, 1),
+        ("end", settings.end, -1, 31),
+    ):
+        if not given:
+            is_chosen &= (sign * months >= (sign * valid).min()) | (not step)
             continue
-        month, value = _parse_row(
-            cells(line, len(names)), len(names), index, f"{path}, line {number}"
-        )
-        if month in series:
-            raise BadInput(f"{path}, line {number}: {month_name(month)} comes twice")
-        series[month] = value
-    return _within(path, series, start, end)
-
-
-def _column_index(path: Path, names: list[str], column: str | None) -> int:
-    """A region's name stands for its anomaly, which is the column called ANOM after it."""
-    choices: dict[str, int] = {}
-    for index, name in enumerate(names[2:], 2):
-        if name.upper() == "ANOM" and index > 2:
-            region = names[index - 1]
-            choices |= {region: index, f"{region} total": index - 1}
+        unit = 1 if step == 1 else 12
+        if not months.min() // unit <= month_of(given) // unit <= months.max() // unit:
+            raise ValueError(f"observations.{key} is {given}, and its values cover {span}")
+        if step:
+            is_chosen &= sign * (months // step - month_of(given) // step) >= 0
         else:
-            choices[name] = index
-
-    def key(name: str) -> str:
-        return re.sub(r"[\s._-]", "", name.lower().replace("ñ", "n"))
-
-    if column is None and len(choices) == 1:
-        return 2
-    if column is None:
-        raise BadInput(f"observations.column is missing; {path} has {', '.join(choices)}")
-    for name, index in choices.items():
-        if key(name) == key(column):
-            return index
-    raise BadInput(f"{path} has no column {column!r}; {suggestion(column, choices)}")
+            day = 32 * month_of(given) + day_of(given, last_day)
+            is_chosen &= sign * (np.floor(dates.order) - day) >= 0
+    if not (is_chosen & has_value).any():
+        raise ValueError(f"has no value in that period; its values cover {span}")
+    return is_chosen
 
 
-def _parse_row(cells: list[str], width: int, index: int, place: str) -> tuple[int, float]:
-    if len(cells) != width:
-        raise BadInput(f"{place}: {len(cells)} values under {width} column names")
-    try:
-        year, month, value = (
-            float(cells[i].replace(",", ".").replace("−", "-") or "nan") for i in (0, 1, index)
-        )
-    except ValueError as error:
-        raise BadInput(f"{place}: {error}") from None
-    if not year.is_integer() or month not in range(1, 13):
-        raise BadInput(f"{place}: {cells[0]} {cells[1]} is not a year and a month")
-    return int(12 * year + month - 1), value
-
-
-def _within(
-    path: Path, series: dict[int, float], start: int | None, end: int | None
-) -> tuple[Period, Floats]:
-    known = {month: value for month, value in series.items() if abs(value) < MISSING_BEYOND}
-    if not known:
-        raise BadInput(f"{path} has no values in that column")
-    start, end = min(known) if start is None else start, max(known) if end is None else end
-    months = range(start, max(start, end) + 1)
-    if (gap := next((month for month in months if month not in known), None)) is not None:
-        raise BadInput(
-            f"{path} has no value for {month_name(gap)}; choose a period without gaps within "
-            f"{month_name(min(known))}..{month_name(max(known))} by observations.start and end"
-        )
-    return Period(start, len(months)), np.array([known[month] for month in months])
+def _date(dates: Dates, row: int, with_day: bool) -> str:
+    return month_name(dates.months[row]) + f"-{int(dates.days[row]):02}" * bool(with_day)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcal.arrays import Floats
+from hpcal.arrays import Floats, Mask
 from hpcal.covariance import Covariance
 from hpcal.errors import BadInput, FailedRun, suggestion
 from hpcal.job.model import ModelSettings
@@ -14,11 +14,13 @@ from hpcal.methods import Observed
 from hpcal.observations import enso
 from hpcal.observations.latent import Latent, observed_places
 from hpcal.observations.noise import check_error_size, stated_error, summarise_with_noise
-from hpcal.observations.records import Period, read_cpc_table
+from hpcal.observations.period import Period, between, month_of
 from hpcal.observations.summaries import Comparison, NamedSummary, WindowMeans
 from hpcal.seeds import Stage, generator
 
 MOST_OUTPUTS = 20_000
+FEWEST_FOR_ANOMALIES = 24  # months
+LARGEST_ANOMALY = 10  # a sea temperature whose mean is above this is an absolute one
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Target:
     settings: ObservationSettings
     model: ModelSettings  # set to run for as long as the observations need
     comparison: Comparison
-    series: Floats | None  # None for a twin experiment and for ready statistics
+    series: Floats | None  # with NaN in its gaps; None for a twin and for ready statistics
+    period: Period | None = None
+    source: str = ""  # what was read from a file, in words
 
     @property
     def needs_noisy_model(self) -> bool:
@@ -44,17 +48,33 @@ def define_target(
 ) -> Target:
     is_enso = summary is not None and summary.kind == "enso_statistics"
     series = None if settings.values is None else np.array(settings.values)
-    period = None
+    period, source, running_mean = None, "", settings.running_mean or 1
     if settings.file:
-        period, series = read_cpc_table(
-            settings.file, settings.column, settings.start, settings.end
-        )
-    elif is_enso or settings.start is not None or settings.end is not None:
-        period = _stated_period(model, settings)
+        from hpcal.observations.records import read_observations  # which imports pandas
 
+        record = read_observations(settings)
+        series, period, source = record.values, record.period, str(record)
+        running_mean = settings.running_mean or (3 if record.are_seasons else 1)
+        if record.span and not period and is_enso:
+            raise BadInput(f"enso_statistics needs one value a month, and there are {source}")
+    is_monthly = is_enso or settings.anomalies or running_mean > 1
+    if not (settings.file and record.span) and (is_monthly or settings.start or settings.end):
+        period = _stated_period(model, settings, series)
+    if is_monthly and not (period and period.months >= FEWEST_FOR_ANOMALIES):
+        raise BadInput(
+            "anomalies, running means and enso_statistics need one value a month, for two years or "
+            "more"
+        )
+
+    present = ~np.isnan(series) if series is not None and np.isnan(series).any() else None
     length = period.months if period else None if series is None else len(series)
     comparison = Comparison(
-        _summary_function(model, summary, period), series_length=length, latents=latents
+        _summary_function(model, summary, period, present),
+        series_length=length,
+        latents=latents,
+        present=present,
+        running_mean=running_mean,
+        takes_anomalies=_takes_anomalies(model, settings, series, period),
     )
     if period:
         model, comparison = model.fitted_to_record(period, settings, comparison)
@@ -63,16 +83,39 @@ def define_target(
         if length not in (None, given):
             raise BadInput(
                 f"the model gives {given} values a run{' beside [latent]' * bool(latents)}, "
-                f"but the observations have {length}"
+                f"but the observations have {length}" + f" ({source})" * bool(source)
             )
         comparison = replace(comparison, series_length=given)
     if settings.statistics:
         comparison = _choose_statistics(comparison, list(settings.statistics))
     if comparison.series_length:
-        check_error_size(settings, "noise", comparison.series_length)
+        check_error_size(settings, "noise", comparison.series_length, present)
+    elif settings.truth is None:
+        model.check_length_is_known()
     if count := comparison.foreseen_summary_length:
-        check_error_size(settings, "discrepancy", count)
-    return Target(settings, model, comparison, series)
+        _check_count(count)
+        check_error_size(settings, "discrepancy", count, _gaps_after(comparison))
+    return Target(settings, model, comparison, series, period, source)
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_OUTPUTS:
+        raise BadInput(f"{count} values are over the limit of {MOST_OUTPUTS}; add a [summary]")
+
+
+def _gaps_after(comparison: Comparison) -> Mask | None:
+    return comparison.present if comparison.summary == WindowMeans(1) else None
+
+
+def _takes_anomalies(
+    model: ModelSettings,
+    settings: ObservationSettings,
+    series: Floats | None,
+    period: Period | None,
+) -> bool:
+    if settings.anomalies is not None or series is None or not period:
+        return bool(settings.anomalies)
+    return model.gives_anomalies and bool(np.nanmean(series) > LARGEST_ANOMALY)
 
 
 def _observed_length(model: ModelSettings, comparison: Comparison) -> int | None:
@@ -88,17 +131,16 @@ def _observed_length(model: ModelSettings, comparison: Comparison) -> int | None
     return count
 
 
-def _stated_period(model: ModelSettings, settings: ObservationSettings) -> Period:
-    start, end = settings.start, settings.end
-    if start is not None and end is not None:
-        if settings.values and len(settings.values) != end - start + 1:
-            raise BadInput(
-                f"observations: {len(settings.values)} values for {end - start + 1} months"
-            )
-        return Period(start, end - start + 1)
-    if settings.values and end is None:
-        return Period(start or 0, len(settings.values))
-    if model.stated_period and start is None and end is None:
+def _stated_period(
+    model: ModelSettings, settings: ObservationSettings, series: Floats | None
+) -> Period:
+    if period := between(settings.start, settings.end):
+        if series is not None and len(series) != period.months:
+            raise BadInput(f"observations: {len(series)} values for {period.months} months")
+        return period
+    if series is not None and not settings.end:
+        return Period(month_of(settings.start) if settings.start else 0, len(series))
+    if model.stated_period and not (settings.start or settings.end):
         return model.stated_period
     raise BadInput(
         'observations: give the record\'s months, as start = "1950-01" and end = "2020-12"; '
@@ -107,17 +149,20 @@ def _stated_period(model: ModelSettings, settings: ObservationSettings) -> Perio
 
 
 def _summary_function(
-    model: ModelSettings, summary: SummarySettings | None, period: Period | None
+    model: ModelSettings,
+    summary: SummarySettings | None,
+    period: Period | None,
+    present: Mask | None,
 ) -> Callable[[Floats], Floats]:
     if summary is None:
-        return model.own_summary or WindowMeans(1)
+        if model.own_summary and present is not None:
+            raise BadInput("this model's own summary takes no gaps: add a [summary]")
+        return model.own_summary or WindowMeans(1, present)
     if summary.kind == "enso_statistics" and period:
-        if period.months < enso.FEWEST_MONTHS:
-            raise BadInput(
-                f"enso_statistics needs {enso.FEWEST_MONTHS} months, and has {period.months}"
-            )
-        return enso.EnsoStatistics(period.start % 12)
-    return summary.python or WindowMeans(summary.window or 1)
+        if (months := period.months if present is None else present.sum()) < enso.FEWEST_MONTHS:
+            raise BadInput(f"enso_statistics needs {enso.FEWEST_MONTHS} months, and has {months}")
+        return enso.EnsoStatistics(period.start % 12, present)
+    return summary.python or WindowMeans(summary.window or 1, present)
 
 
 def _choose_statistics(comparison: Comparison, names: list[str]) -> Comparison:
@@ -138,27 +183,33 @@ def _choose_statistics(comparison: Comparison, names: list[str]) -> Comparison:
 
 def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
     """The observations after the summary. A twin experiment brings the output of its true run."""
-    settings, series = target.settings, target.series
+    settings, comparison = target.settings, target.comparison
+    series = None if target.series is None else comparison.as_observed(target.series)
     latent_truth = {}
     if true_output is not None:
         try:
-            series = target.comparison.series(true_output)
-            latent_truth = {each.name: each(true_output) for each in target.comparison.latents}
+            series = comparison.series(true_output)
+            latent_truth = {each.name: each(true_output) for each in comparison.latents}
         except FailedRun as error:
-            raise BadInput(f"at observations.truth: {error}") from None
+            raise BadInput(f"at observations.truth: {error.in_full}") from None
         rng = generator(seed, Stage.OBSERVATION_NOISE)
         series = series + stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
     if series is None:
         names, values, noise = _ready_statistics(target)
     else:
         names, values, noise = _summarised(target, series, seed)
-    if len(values) > MOST_OUTPUTS:
-        raise BadInput(
-            f"{len(values)} values are over the limit of {MOST_OUTPUTS}; add a [summary]"
-        )
-    noise = noise + stated_error(settings, "discrepancy", len(values))
-    series = np.empty(0) if series is None else series
-    return Observed(names, values, noise, series, latent_truth=latent_truth)
+    _check_count(len(values))
+    noise = noise + stated_error(settings, "discrepancy", len(values), _gaps_after(comparison))
+    series = np.empty(0) if series is None else comparison.with_gaps(series)
+    return Observed(
+        names,
+        values,
+        noise,
+        series,
+        latent_truth=latent_truth,
+        running_mean=comparison.running_mean,
+        are_anomalies=comparison.takes_anomalies,
+    )
 
 
 def _ready_statistics(target: Target) -> tuple[list[str], Floats, Covariance]:
@@ -177,17 +228,18 @@ def _ready_statistics(target: Target) -> tuple[list[str], Floats, Covariance]:
 
 
 def _summarised(target: Target, series: Floats, seed: int) -> tuple[list[str], Floats, Covariance]:
-    summary, stated = target.comparison.summary, stated_error(target.settings, "noise", len(series))
+    summary, present = target.comparison.summary, target.comparison.present
+    stated = stated_error(target.settings, "noise", len(series), present)
     rng = generator(seed, Stage.NOISE_THROUGH_SUMMARY)
     try:
         values, noise = summarise_with_noise(summary, series, stated, rng)
     except FailedRun as error:
-        raise BadInput(f"the summary fails on the observations: {error}") from None
+        raise BadInput(f"the summary fails on the observations: {error.in_full}") from None
     if not (np.isfinite(values).all() and np.isfinite(noise.values).all()):
         raise BadInput("the summary of the observations is not finite")
     if isinstance(summary, NamedSummary | enso.EnsoStatistics):
         return list(summary.names), values, noise
-    kind = "summary"
     if isinstance(summary, WindowMeans):
         kind = "window" if summary.window > 1 else "output"
-    return [f"{kind}[{index}]" for index in range(len(values))], values, noise
+        return [f"{kind}[{number}]" for number in summary.numbers(len(series))], values, noise
+    return [f"summary[{index}]" for index in range(len(values))], values, noise

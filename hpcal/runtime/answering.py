@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, Damaged, HpcalError
 from hpcal.job.asking import job_with, stored_tables
-from hpcal.job.job import Job, JobSource, validated
+from hpcal.job.job import Job, JobSource, Origin, validated
 from hpcal.job.method import FEWEST_DRAWS, MOST_DRAWS
 from hpcal.methods import Observed, Problem, RoundsPlan
 from hpcal.methods.state import restore
+from hpcal.observations.period import between
 from hpcal.observations.target import define_target, observe
 from hpcal.results import Summary, status, tabulated
 from hpcal.runtime.threads import Threads
@@ -57,7 +57,7 @@ class TrainedRun:
         from hpcal.methods.neural.amortised import Amortised, Answerer  # which imports torch
 
         tables = stored_tables(record.job) | {"observations": None, "summary": None}
-        problem = Problem(validated(tables, Path(), "the run").prior, record.observed, plan)
+        problem = Problem(validated(tables, Origin(label="the run")).prior, record.observed, plan)
         self._threads = Threads(record.job["method.threads"])
         with self._threads.limited():
             self._answerer = Answerer(problem, restore(Amortised, stored), self._generator(0))
@@ -108,9 +108,16 @@ class TrainedRun:
                 length = job.model.stated_period.months if job.model.stated_period else None
             _check_length(length, months)
             return _in_order(own, list(settings.statistics), [*settings.statistics.values()])
+        settings = settings.model_copy(update={"anomalies": own.are_anomalies})
         target = define_target(job.model, settings, job.summary)
         assert target.series is not None
         _check_length(length, len(target.series))
+        if len(own.series) and (np.isnan(own.series) != np.isnan(target.series)).any():
+            raise BadInput("the run was trained on a record with other gaps than these")
+        if settings.file and (months := target.comparison.running_mean) != own.running_mean:
+            raise BadInput(
+                f"the run was trained on means of {own.running_mean} months, not {months}"
+            )
         new = observe(target, identity["seed"], None)
         if {*own.names} < {*new.names}:  # the run was given a few of the ENSO statistics
             return _in_order(own, own.names, new.values[[*map(new.names.index, own.names)]])
@@ -133,8 +140,8 @@ class TrainedRun:
         ]
 
 
-def _months(start: int | None, end: int | None) -> int | None:
-    return None if start is None or end is None else end - start + 1
+def _months(start: str | None, end: str | None) -> int | None:
+    return period.months if (period := between(start, end)) else None
 
 
 def _check_length(trained: int | None, given: int | None) -> None:

@@ -70,9 +70,9 @@ class Calibration:
             raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
         if self.launches_model and isinstance(job.model, ExternalSettings):
             raise BadInput(CANNOT_LAUNCH)
+        self.target = define_target(job.model, job.observations, job.summary, job.latents)
         self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
         self.was_there = self.folder.path.exists()
-        self.target = define_target(job.model, job.observations, job.summary, job.latents)
         self.stored = resumable(self.folder, self.identity, self.method)
         if self.method.reuse and not self.stored:
             OtherRun(self.method.reuse, job, self.folder)
@@ -82,21 +82,29 @@ class Calibration:
         if is_same and upkeep.is_complete(self.folder, pool.map):
             progress.say("this run has finished already")
             return
+        workspace = self.folder.workspace
+        simulator = Simulator(self.target.model, self.job.seed, workspace)
+        dispatcher = Dispatcher(pool, simulator, progress)
         with claiming(self.folder.path, pool.is_this_process), pool.supervised():
             # Another process may have worked here while this one waited for the folder.
             self.stored = resumable(self.folder, self.identity, self.method)
+            at_once = len(dispatcher.launchers)
             progress.say(
                 f"{'resuming' if self.stored else 'starting'} {self.folder.path}; "
-                f"workers: {pool.size}"
+                f"workers: {pool.size}" + f", of which {at_once} at once" * (at_once < pool.size)
             )
-            simulator = Simulator(self.target.model, self.job.seed)
-            dispatcher = Dispatcher(pool, simulator, progress)
-            method = cast(Method, import_module(self.method.module))
+            if self.target.source:
+                progress.say(f"observations: {self.target.source}")
+            if self.target.model.kernel:  # while a worker compiles it
+                import_module(self.method.module)
+            workspace.tidy()
             record = self._resume(*self.stored) if self.stored else self._begin(dispatcher)
-            self._finish(method, record, dispatcher)
+            self._finish(cast(Method, import_module(self.method.module)), record, dispatcher)
+            workspace.tidy()
 
     def _begin(self, dispatcher: Dispatcher) -> Record:
         offer = None
+        self.folder.workspace.clear()
         try:
             if self.method.reuse:
                 other = OtherRun(self.method.reuse, self.job, self.folder)

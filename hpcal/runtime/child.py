@@ -15,10 +15,8 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import FailedRun, HpcalError
-from hpcal.models import Model
+from hpcal.models.program.process import fate, overdue, without_launcher
 
-# With these, an MPI program that the model starts would take itself for a rank of our job.
-_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_", "OMPI_MCA_orte_", "OMPI_MCA_ess", "HYDRA_")
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from hpcal.runtime.child import serve; serve(int(sys.argv[1]))"
@@ -29,7 +27,7 @@ _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGHUP)
 class ChildModel:
     """The child is spawned, since forking an MPI rank is unsafe, and lives from run to run."""
 
-    def __init__(self, build: Callable[[], Model], timeout: float) -> None:
+    def __init__(self, build: Callable[[], object], timeout: float) -> None:
         self.build, self.timeout = build, timeout
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -43,7 +41,7 @@ class ChildModel:
                 [sys.executable, "-u", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), watched.fileno()],
-                env={k: v for k, v in os.environ.items() if not k.startswith(_LAUNCHER_VARIABLES)},
+                env=without_launcher(),
                 process_group=0,
             )
             # The kernel kills the child's group once our end closes, however this process ends.
@@ -53,7 +51,7 @@ class ChildModel:
         try:
             self._ask(self.build, None)
         except (EOFError, ConnectionError):
-            raise HpcalError(f"while loading the model, {_fate(self.close())}") from None
+            raise HpcalError(f"while loading the model, its process {fate(self.close())}") from None
 
     def run(
         self, theta: Mapping[str, float], rng: np.random.Generator, fields: bool
@@ -66,13 +64,13 @@ class ChildModel:
                 # A kill from outside says nothing of the parameters, unless it happens again.
                 if (status := self.close()) not in _FROM_OUTSIDE:
                     break
-        raise FailedRun(_fate(status))
+        raise FailedRun(f"its process {fate(status)}")
 
     def _ask(self, question: Any, seconds: float | None) -> Any:
         try:
             self.connection.send(question)
             if not self.connection.poll(seconds):
-                raise FailedRun(f"timed out: the run passed the timeout of {seconds:g} s")
+                raise overdue(seconds)
             answer = self.connection.recv()
         except (FailedRun, KeyboardInterrupt):
             self.close(patience=0)
@@ -93,12 +91,6 @@ class ChildModel:
             os.killpg(process.pid, signal.SIGKILL)
         self.lifeline.close()
         return process.wait()
-
-
-def _fate(status: int) -> str:
-    if status < 0:
-        return f"its process died of signal {-status} ({signal.strsignal(-status)})"
-    return f"its process exited with status {status}"
 
 
 def serve(descriptor: int) -> None:

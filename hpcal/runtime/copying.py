@@ -10,8 +10,8 @@ import numpy as np
 
 from hpcal import stop
 from hpcal.arrays import Floats, Integers
-from hpcal.errors import FailedRun
-from hpcal.observations.summaries import Comparison, WrongLength
+from hpcal.errors import FailedRun, WrongLength
+from hpcal.observations.summaries import Comparison
 from hpcal.runtime.worker import Report, reason_of
 from hpcal.store.batches import BOOKKEEPING, failures_in
 from hpcal.store.parts import Outcome, consecutive, write_part
@@ -69,8 +69,10 @@ def copy_members(
         for outcome in outcomes.values():
             if source.comparison and not outcome.failure:
                 output = outcome.arrays["output"]
+                if not source.comparison.are_gaps(is_empty := np.isnan(output)):
+                    output = output[: np.flatnonzero(~is_empty)[-1] + 1]  # less padding
                 try:
-                    derived = source.comparison.arrays(output[~np.isnan(output)])  # less padding
+                    derived = source.comparison.arrays(output)
                     outcome.arrays = {**outcome.arrays, **derived}
                 except FailedRun as error:
                     outcome.failure = reason_of(error)

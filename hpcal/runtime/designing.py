@@ -14,7 +14,6 @@ from hpcal.arrays import Floats
 from hpcal.errors import BadInput
 from hpcal.job.job import JobSource
 from hpcal.job.plans import MOST_DESIGNED
-from hpcal.job.run_tables import Table, read_table, write_table
 from hpcal.methods import Method
 from hpcal.observations.summaries import Comparison
 from hpcal.results import Status, Summary, status, summary
@@ -28,6 +27,7 @@ from hpcal.runtime.table_runs import columns_of, outcome_of
 from hpcal.store.files import followed
 from hpcal.store.parts import Outcome
 from hpcal.store.record import Record
+from hpcal.tables.runs import Table, read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,27 @@ from queue import SimpleQueue
 
 from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import BadInput, Damaged
+from hpcal.errors import BadInput, Damaged, FailedRun
+from hpcal.runtime.placement import Launcher, launchers
 from hpcal.runtime.pool import Pool
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
 from hpcal.runtime.worker import (
     TASK_SECONDS,
+    Blocks,
     Report,
     Streams,
     load_kernel,
     run_members,
     run_preliminary,
 )
-from hpcal.store.parts import Part, missing_members
+from hpcal.store.parts import Outcome, Part, missing_members
 
 SHORTEST_TASK = 0.04  # seconds; in a shorter one, the message and the file would dominate
 LARGEST_TASK = 20_000  # members, whose results a worker holds as Python objects
 COPIES_AT_ONCE = 4
 WRONG_LENGTHS_TO_REFUSE = 2
+WRONG_LENGTHS_OF_A_PROGRAM = 8  # which may also break off, and then ends sooner than a sound run
 MOST_REPAIRS = 3  # of one file
 
 
@@ -36,21 +39,30 @@ class Dispatcher:
     def __init__(self, pool: Pool, simulator: Simulator, progress: Progress) -> None:
         self.pool, self.simulator, self.progress = pool, simulator, progress
         self._runs, self._seconds, self._wrong_lengths = 0, 0.0, 0
+        self.launchers = launchers(simulator.settings, pool.size)
+        self.traceback = ""  # the first from the user's own code
         self._supplied: set[str] = set()  # the workers that have the kernel
         self._kernel: list[Future[bytes]] = []
         if simulator.settings.kernel and pool.size > 1:
             self._kernel = [pool.submit(load_kernel, simulator, not n) for n in range(pool.size)]
 
-    def _supply(self) -> Simulator:
+    def _supply(self, launcher: Launcher) -> Simulator:
         """The simulator, with the compiled kernel for as long as a worker may lack it."""
         if self._kernel and len(self._supplied) < self.pool.size:
             return replace(self.simulator, kernel=self.pool.results(self._kernel[:1])[0])
-        return self.simulator
+        return replace(self.simulator, launcher=launcher) if launcher else self.simulator
 
-    def run_apart(self, theta: Mapping[str, float], count: int) -> list[Floats]:
-        """The outputs of runs that belong to no batch."""
-        tasks = [self.pool.submit(run_preliminary, self._supply(), theta, n) for n in range(count)]
-        return self.pool.results(tasks)
+    def run_apart(self, theta: Mapping[str, float], count: int) -> list[Outcome]:
+        """Runs that belong to no batch. Raises FailedRun."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < count:
+            wave = zip(range(len(outcomes), count), self.launchers, strict=False)
+            tasks = [self.pool.submit(run_preliminary, self._supply(x), theta, n) for n, x in wave]
+            for result in self.pool.results(tasks):
+                if isinstance(result, FailedRun):
+                    raise result
+                outcomes.append(result)
+        return outcomes
 
     def run_batch(
         self,
@@ -64,20 +76,27 @@ class Dispatcher:
         folder.mkdir(parents=True, exist_ok=True)
         parts, queue = list(stored), deque(missing_members(stored, len(theta)))
         waiting = sum(map(len, queue))
-        running: dict[Future[Report], range] = {}
+        running: dict[Future[Report], tuple[range, Launcher]] = {}
         finished: SimpleQueue[Future[Report]] = SimpleQueue()
+        free, block = self.launchers[::-1], self.simulator.settings.block_size(len(theta))
         while queue or running:
-            while queue and len(running) < self.pool.size:
-                members = _take(queue, self._task_size(waiting))
+            while queue and free:
+                size = self._task_size(waiting)
+                members, launcher = (
+                    _take(queue, size + -(queue[0].start + size) % block),
+                    free.pop(),
+                )
                 waiting -= len(members)
                 rows = theta[members.start : members.stop]
                 own = {m: streams[m] for m in members if m in streams} if streams else {}
-                task = run_members, self._supply(), folder, batch, members.start, rows, own
-                running[future := self.pool.submit(*task)] = members
+                task = self._supply(launcher), folder, batch, members.start, rows, own
+                future = self.pool.submit(run_members, *task, _blocks(theta, members, block))
+                running[future] = members, launcher
                 future.add_done_callback(finished.put)
             with stop.interruptible():
                 future = finished.get()
-            members, report = running.pop(future), future.result()
+            (members, launcher), report = running.pop(future), future.result()
+            free.append(launcher)
             parts.append(report.part)
             if rest := members[len(report.part) :]:
                 queue.appendleft(rest)
@@ -99,7 +118,7 @@ class Dispatcher:
         if not self._seconds:
             return 1
         rate = self._runs / self._seconds
-        share = waiting // (3 * self.pool.size - 2)
+        share = waiting // (3 * len(self.launchers) - 2)
         # Only measured speed earns a long task: the first runs may have been quick failures.
         longest = min(rate * TASK_SECONDS, 10 * self._runs, LARGEST_TASK)
         return math.ceil(min(max(share, rate * SHORTEST_TASK), longest))
@@ -113,9 +132,18 @@ class Dispatcher:
     def _count(self, report: Report) -> None:
         self._wrong_lengths += len(report.wrong_lengths)
         self.progress.advance(len(report.part), len(report.part.failures))
-        has_succeeded = self.progress.done > self.progress.failed
-        if not has_succeeded and self._wrong_lengths >= WRONG_LENGTHS_TO_REFUSE:
+        if report.traceback and not self.traceback:
+            self.traceback = report.traceback
+            self.progress.say(f"a run failed; later ones are only counted:\n{self.traceback}")
+        enough = WRONG_LENGTHS_TO_REFUSE
+        if self.simulator.settings.is_program:
+            enough = max(WRONG_LENGTHS_OF_A_PROGRAM, 2 * len(self.launchers))
+        if self.progress.done == self.progress.failed and self._wrong_lengths >= enough:
             raise BadInput(report.wrong_lengths[0])
+
+    def with_traceback(self, message: str) -> str:
+        """Unless the log has shown it."""
+        return message if self.progress.shown else f"{message}\n{self.traceback}".rstrip()
 
     def repairing(self, attempt: Callable[[], None]) -> None:
         """Make the attempt again whenever it meets a damaged file. It redoes what is missing."""
@@ -135,3 +163,8 @@ def _take(queue: deque[range], count: int) -> range:
     if rest := members[count:]:
         queue.appendleft(rest)
     return members[:count]
+
+
+def _blocks(theta: Floats, members: range, size: int) -> Blocks | None:
+    first, stop = members.start - members.start % size, members.stop + -members.stop % size
+    return Blocks(size, first, theta[first:stop]) if size > 1 else None

@@ -8,11 +8,11 @@ import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.errors import BadInput, Damaged
-from hpcal.job.run_tables import Table
 from hpcal.priors import Prior
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 from hpcal.store.parts import Outcome, missing_members, read_part, stored_parts
+from hpcal.tables.runs import Table
 
 COARSEST = 0.05  # in the prior's sds: a number as short as 0.5 need not have been rounded
 

@@ -181,11 +181,12 @@ class Loop:
         goes_on = is_design and is_retried and self.progress.done > self.progress.failed
         if self._has_mostly_failed(index, parts, len(theta)) and not goes_on:
             failures = failures_of(parts)
-            raise HpcalError(
+            message = (
                 f"{len(failures)} of the {len(theta)} runs of batch {index + 1} failed. "
                 f"The first: {failures[0][1]}\n"
                 "A resume tries them again. If the parameters are the cause, narrow the priors."
             )
+            raise HpcalError(self.dispatcher.with_traceback(message))
         return theta, parts
 
     def _has_mostly_failed(self, index: int, parts: Sequence[Part], size: int) -> bool:

@@ -12,6 +12,7 @@ from hpcal.arrays import Floats, Mask
 from hpcal.errors import BadInput, Damaged
 from hpcal.job.identities import changed_keys, describe_changes
 from hpcal.job.job import Job
+from hpcal.job.observations import FILE_KEYS
 from hpcal.priors import Prior
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
@@ -21,7 +22,8 @@ from hpcal.store.seals import Map, glance
 
 MOST_VALUES = 5_000_000  # of parameters on offer, of either kind, unless the plan has room for more
 _WITHOUT_EFFECT = {"model.timeout", "model.fields", "model.noisy"}
-_PERIOD = tuple(f"observations.{key}" for key in ("file", "column", "start", "end"))
+_RECORD_KEYS = "file", *FILE_KEYS, "start", "end", "anomalies", "running_mean"
+_PERIOD = tuple(f"observations.{key}" for key in _RECORD_KEYS)
 
 
 def _under(identity: dict[str, Any], *prefixes: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from hpcal.methods import Observed
 from hpcal.observations.target import Target, observe
 from hpcal.runtime.dispatch import Dispatcher
 
-_NO_NOISE = (
+NO_NOISE = (
     "the model gives the same output every time, so the observations need an error: "
     "give observations.noise_sd"
 )
@@ -21,20 +21,20 @@ _PROBES = (0.0, 2), (0.7, 4), (-0.9, 4)  # a place in the prior, in sds, and the
 def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Observed:
     """This runs the model for a twin's truth, and to see that a model has the noise it needs."""
     if target.needs_noisy_model and target.model.is_deterministic:
-        raise BadInput(_NO_NOISE)
+        raise BadInput(NO_NOISE)
     truth = target.settings.truth
     if isinstance(target.model, ExternalSettings):
         return _without_runs(job, target, target.model)
     outputs: list[Floats] = []
     if truth is not None:
         try:
-            outputs = dispatcher.run_apart(truth, 1 + target.needs_noisy_model)
+            outputs = _outputs(dispatcher, truth, 1 + target.needs_noisy_model)
         except FailedRun as error:
-            raise BadInput(f"the model fails at observations.truth: {error}") from None
+            raise BadInput(f"the model fails at observations.truth: {error.in_full}") from None
     with stop.interruptible():
         observed = observe(target, job.seed, outputs[0] if outputs else None)
     if target.needs_noisy_model and not (_differ(outputs) or _may_be_noisy(job, dispatcher)):
-        raise BadInput(_NO_NOISE)
+        raise BadInput(NO_NOISE)
     return observed
 
 
@@ -50,6 +50,10 @@ def _without_runs(job: Job, target: Target, model: ExternalSettings) -> Observed
         return observe(target, job.seed, None)
 
 
+def _outputs(dispatcher: Dispatcher, theta: dict[str, float], count: int) -> list[Floats]:
+    return [outcome.arrays["output"] for outcome in dispatcher.run_apart(theta, count)]
+
+
 def _differ(outputs: list[Floats]) -> bool:
     return any(not np.array_equal(outputs[0], output) for output in outputs)
 
@@ -58,7 +62,7 @@ def _may_be_noisy(job: Job, dispatcher: Dispatcher) -> bool:
     """One place cannot say no: the noise may vanish there, and counts may agree by chance."""
     for z, runs in _PROBES:
         try:
-            if _differ(dispatcher.run_apart(job.prior.at(z), runs)):
+            if _differ(_outputs(dispatcher, job.prior.at(z), runs)):
                 return True
         except FailedRun:
             return True  # it may fail only there; the first batch will tell

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -34,6 +35,19 @@ def _mpi() -> Any:
 def srun_mpi_type(library: str) -> str:
     """The value of `--mpi` for a library, given its name or its version text."""
     return "pmix" if "Open MPI" in library else "pmi2"
+
+
+def installed_mpi_type() -> str | None:
+    """That of the library which mpi4py loads. A child loads it, and does not start it."""
+    if chosen := os.environ.get("SLURM_MPI_TYPE"):
+        return chosen
+    probe = subprocess.run(
+        [sys.executable, "-P", "-c", "from mpi4py import MPI; print(MPI.Get_library_version())"],
+        env=os.environ | {"MPI4PY_RC_INITIALIZE": "0"},
+        capture_output=True,
+        errors="replace",
+    )
+    return None if probe.returncode else srun_mpi_type(probe.stdout)
 
 
 def join() -> bool:

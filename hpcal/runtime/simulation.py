@@ -22,8 +22,9 @@ from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, generator
 from hpcal.store.files import followed
 from hpcal.store.netcdf import check_parameter_name
-from hpcal.store.parts import failures_of, stored_parts
+from hpcal.store.parts import failures_of, stored_parts, with_short_runs_failed
 from hpcal.store.simulations import is_replaceable, parts_folder, settled, write_simulations
+from hpcal.store.workspace import Workspace
 
 
 def simulate(
@@ -51,12 +52,13 @@ def simulate(
             raise BadInput(f"{path} exists, and simulate did not write it; choose another name")
         request = loaded.model_copy(update={"model": model}).identity(), values, draws
         request[0].pop("model.timeout", None)
+        workspace = Workspace(path.with_name(f"{path.name}.runs"))
         with (
             Progress(shown=progress) as bar,
             parts_folder(path, str(request), pool.is_this_process) as folder,
             pool.supervised(),
         ):
-            dispatcher = Dispatcher(pool, Simulator(model, loaded.seed, list(theta)), bar)
+            dispatcher = Dispatcher(pool, Simulator(model, loaded.seed, workspace, [*theta]), bar)
             dispatcher.repairing(partial(_run, dispatcher, folder, theta, draws or 1, path))
     return path
 
@@ -81,9 +83,15 @@ def _run(
     rows = np.array(list(theta.values())).reshape(len(theta), count).T
     stored = stored_parts(folder, rows)
     bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
+    if model.is_program and not stored:
+        dispatcher.simulator.workspace.clear()
     parts = dispatcher.run_batch(folder, 0, rows, stored)
+    if model.is_program:
+        dispatcher.simulator.workspace.tidy()
+        parts = with_short_runs_failed(folder, rows, parts)
     if len(failures := failures_of(parts)) == count:
-        raise HpcalError(f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}")
+        message = f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}"
+        raise HpcalError(dispatcher.with_traceback(message))
     write_simulations(path, folder, parts, theta, model.labels, dispatcher.pool)
     note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
     bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
@@ -109,6 +117,7 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
 def _check_values(job: Job, values: Mapping[str, float]) -> None:
     try:
         job.check_names(values, "--set")
+        job.model.check_parameters({*job.parameters, *job.model.fixed, *values})
         for name, value in values.items():
             check_parameter_name(name)
             if not math.isfinite(value):

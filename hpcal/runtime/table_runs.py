@@ -4,14 +4,14 @@ from collections import Counter
 
 import numpy as np
 
-from hpcal.errors import BadInput, FailedRun
+from hpcal.errors import BadInput, FailedRun, WrongLength
 from hpcal.job.job import Job
-from hpcal.job.run_tables import Columns, Table
 from hpcal.observations.latent import observed_places
-from hpcal.observations.summaries import Comparison, WindowMeans, WrongLength
+from hpcal.observations.summaries import Comparison, WindowMeans
 from hpcal.observations.target import Target
 from hpcal.runtime.worker import reason_of
 from hpcal.store.parts import Outcome
+from hpcal.tables.runs import Columns, Table
 
 
 def columns_of(job: Job, target: Target) -> Columns:

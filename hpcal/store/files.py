@@ -64,5 +64,9 @@ def writing_in(folder: Path) -> Iterator[None]:
 def checksum(*contents: Path | bytes) -> str:
     digest = hashlib.sha256()
     for content in contents:
-        digest.update(content.read_bytes() if isinstance(content, Path) else content)
+        if isinstance(content, Path):
+            with content.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        else:
+            digest.update(content)
     return f"sha256:{digest.hexdigest()}"

@@ -11,6 +11,7 @@ from hpcal.errors import BadInput, Damaged
 from hpcal.store.claims import claim_paths
 from hpcal.store.files import UNFINISHED, followed
 from hpcal.store.seals import glance
+from hpcal.store.workspace import Workspace
 
 REUSED = "-reused"  # ends the name of a part that was copied from another run
 
@@ -52,6 +53,7 @@ class RunFolder:
         self.estimator = self.path / "estimator.h5"
         self.batches = self.path / "batches"
         self.checkpoints = self.path / "checkpoints"
+        self.workspace = Workspace(self.path)
         # Nothing else says whose runs these are, so the record is kept twice.
         self.records = self.path / "run.h5", self.checkpoints / "run.h5"
 

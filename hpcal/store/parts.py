@@ -1,6 +1,5 @@
 """The small files that workers write side by side, each with consecutive runs of a batch."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -114,19 +113,44 @@ def failures_of(parts: Sequence[Part]) -> list[tuple[int, str]]:
     return [failure for part in sorted(parts) for failure in part.failures]
 
 
+def _outcomes(folder: Path, part: Part) -> list[Outcome]:
+    arrays, reasons = read_part(folder, part), dict(part.failures)
+    seconds = arrays.pop("seconds")
+    outcomes = [
+        Outcome({}, x, reasons.get(member, "")) for member, x in enumerate(seconds, part.start)
+    ]
+    for row, outcome in enumerate(each for each in outcomes if not each.failure):
+        outcome.arrays = {name: values[row] for name, values in arrays.items()}
+    return outcomes
+
+
 def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
     """Keep only the part's sound runs, so that the others are run again."""
     with suppress(Damaged):
-        arrays, sound = read_part(folder, part), part.members("output")
-        seconds = dict(enumerate(arrays.pop("seconds"), part.start))
-        outcomes = (
-            Outcome({name: values[row] for name, values in arrays.items()}, seconds[member])
-            for row, member in enumerate(sound.tolist())
-        )
-        for span in consecutive(sound):
-            runs = list(itertools.islice(outcomes, len(span)))
+        outcomes = _outcomes(folder, part)
+        for span in consecutive(part.members("output")):
+            runs = outcomes[span.start - part.start : span.stop - part.start]
             write_part(folder, span.start, theta[span.start :], runs, part.is_reused)
     (folder / part.name).unlink(missing_ok=True)
+
+
+def with_short_runs_failed(folder: Path, theta: Floats, parts: Sequence[Part]) -> list[Part]:
+    """Where only the other runs tell how long an output should be."""
+    longest = max((p.layout["output"][1][0] for p in parts if "output" in p.layout), default=0)
+    checked = []
+    for part in parts:
+        outcomes, has_changed = _outcomes(folder, part), False
+        for run in (each for each in outcomes if not each.failure):
+            if (count := np.sum(~np.isnan(run.arrays["output"]))) < longest:
+                run.failure = (
+                    f"the program wrote only {count} of the {longest} values of other runs"
+                )
+                has_changed = True
+        if has_changed:
+            (folder / part.name).unlink()
+            part = write_part(folder, part.start, theta[part.start :], outcomes)
+        checked.append(part)
+    return checked
 
 
 def consecutive(members: Integers) -> list[range]:

@@ -26,6 +26,7 @@ _LIBRARIES = (
     "h5py",
     "mpi4py",
 )
+_OBSERVED = "names", "values", "series", "latent_truth", "running_mean", "are_anomalies"
 _OFFER_KEYS = {entry.name: f"offer.{entry.name}" for entry in fields(Offer)}
 
 
@@ -61,7 +62,7 @@ def write_record(folder: RunFolder, record: Record) -> None:
         "plans": {first: vars(plan) for first, plan in record.plans.items()},
         "versions": record.versions,
         "noise": observed.noise.values,
-        **{key: getattr(observed, key) for key in ("names", "values", "series", "latent_truth")},
+        **{key: getattr(observed, key) for key in _OBSERVED},
     }
     facts = {"method": record.job["method.name"], "planned": record.plan.simulations}
     if offer := record.offer:
@@ -86,13 +87,7 @@ def read_record(folder: RunFolder) -> Record | None:
             offer = {name: stored[key] for name, key in _OFFER_KEYS.items() if key in stored}
             return Record(
                 stored["job"],
-                Observed(
-                    stored["names"],
-                    stored["values"],
-                    noise,
-                    stored["series"],
-                    latent_truth=stored["latent_truth"],
-                ),
+                Observed(noise=noise, **{key: stored[key] for key in _OBSERVED}),
                 {int(first): _plan(plan) for first, plan in stored["plans"].items()},
                 stored["versions"],
                 Offer(**offer) if offer else None,

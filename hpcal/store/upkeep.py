@@ -68,6 +68,7 @@ def clear(folder: RunFolder) -> None:
 
 
 def remove_if_unused(folder: RunFolder, was_there: bool) -> None:
+    folder.workspace.tidy()
     if {*folder.path.iterdir()} == {*(claims := claim_paths(folder.path))}:
         for claim in claims:
             claim.unlink()

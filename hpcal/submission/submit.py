@@ -15,7 +15,7 @@ from pathlib import Path
 from hpcal.errors import BadInput, HpcalError
 from hpcal.observations.target import observe
 from hpcal.runtime.calibration import Calibration
-from hpcal.runtime.ranks import srun_mpi_type
+from hpcal.runtime.ranks import installed_mpi_type
 from hpcal.submission.options import Option, parse
 from hpcal.submission.script import batch_script, literal_pattern, shell_words, standing_options
 from hpcal.usercode import forgetting_user_modules
@@ -111,21 +111,12 @@ def _checked_run(job: Path, out: str | os.PathLike[str] | None) -> Path:
 
 
 def _mpi_type() -> str:
-    """The `--mpi` for the library that mpi4py loads. A child loads it, and does not start it."""
-    if chosen := os.environ.get("SLURM_MPI_TYPE"):
-        return chosen
-    probe = subprocess.run(
-        [*_PYTHON, "-c", "from mpi4py import MPI; print(MPI.Get_library_version())"],
-        env=os.environ | {"MPI4PY_RC_INITIALIZE": "0"},
-        capture_output=True,
-        errors="replace",
-    )
-    if probe.returncode:
+    if not (found := installed_mpi_type()):
         raise BadInput(
             "no MPI library was found: load your site's MPI module first. If only the compute "
             "nodes have it, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
         )
-    return srun_mpi_type(probe.stdout)
+    return found
 
 
 def _unused_files(run: Path) -> tuple[Path, Path]:

@@ -10,7 +10,7 @@ from support import draws_of, run_command
 from user_models import CUBIC
 
 import hpcal
-from hpcal.job.run_tables import Columns, read_table
+from hpcal.tables.runs import Columns, read_table
 
 JOB = {
     "model": {"external": True},

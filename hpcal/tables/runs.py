@@ -3,42 +3,31 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from hpcal.arrays import Floats, Integers
-from hpcal.errors import BadInput
-from hpcal.job.matrix_files import LARGEST_TEXT, with_decimal_points
 from hpcal.job.plans import MOST_DESIGNED
 from hpcal.store.files import replacing
+from hpcal.tables.cells import (
+    LABELS,
+    listed,
+    read_lines,
+    reading,
+    split,
+    split_all,
+    to_number,
+    with_decimal_points,
+)
+from hpcal.tables.marks import FILL_VALUES, are_among
 
+LARGEST_TEXT = 150_000_000  # bytes
 MOST_TITLE_LINES = 50
-LABELS = {
-    "",
-    "run",
-    "member",
-    "id",
-    "index",
-    "#",
-    "unnamed: 0",
-}  # columns that only number the rows
 _EMPTY = {"", "na"}  # R writes an empty cell as NA
 _FAILED = re.compile(r"fail(ed|ure)?|[+-]?(nan|inf(inity)?)|\*+|#[a-z/0]+[!?]?")
-_FILL_VALUES = (
-    -999,
-    -999.9,
-    -999.99,
-    -9999,
-    -99999,
-    1e20,
-    -1e20,
-    1e36,
-    9.96921e36,
-    9.969209968386869e36,
-)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -75,21 +64,20 @@ def write_table(path: Path, columns: Columns, numbers: Sequence[int], theta: Flo
 
 
 def read_table(path: Path, columns: Columns) -> Table:
-    try:
-        if path.stat().st_size > LARGEST_TEXT:
-            raise ValueError(f"over the limit of {LARGEST_TEXT // 10**6} MB")
-        return _parsed(path, path.read_text(encoding="utf-8-sig").split("\n"), columns)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
-    except (ValueError, csv.Error) as error:
-        raise BadInput(f"{path}: {error}") from None
+    with reading(path):
+        return _parsed(path, read_lines(path, LARGEST_TEXT), columns)
 
 
 def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     start, separator, header = _header(lines, columns.parameters)
-    rows = {line: row for line, row in _rows(lines, start, separator) if row != header}
+    filled = {
+        number: line
+        for number, line in enumerate(lines[start:], start + 1)
+        if line.strip(' \t,;"') and not line.lstrip().startswith("#")
+    }
+    if len(filled) > MOST_DESIGNED:
+        raise ValueError(f"over the limit of {MOST_DESIGNED} runs")
+    rows = {line: row for line, row in split_all(filled, separator).items() if row != header}
     header = [""] * _has_row_names(header, [*rows.values()]) + header
     for line, row in rows.items():
         if any(row[len(header) :]):
@@ -99,7 +87,7 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     made = {n: row for n, row in rows.items() if {row[i].lower() for i in places[count:]} - _EMPTY}
     fixed = {_key(name): value for name, value in columns.fixed.items()}
     held = [i for i, name in enumerate(header) if _key(name) in fixed and i not in places]
-    numbers = _numbers(made, header, held + places, len(held) + count)
+    numbers = _numbers(made, header, held + places, len(held) + count, separator)
     values, theta, outputs = np.split(numbers, [len(held), len(held) + count], axis=1)
     for line, row in zip(made, values, strict=True):
         for name, value in zip((header[place] for place in held), row, strict=True):
@@ -108,7 +96,7 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
                     f"line {line}: {name} is {value:g}, "
                     f"and the job holds it at {fixed[_key(name)]:g}"
                 )
-    outputs[np.isin(outputs, _FILL_VALUES).any(axis=1)] = np.nan
+    outputs[are_among(outputs, FILL_VALUES).any(axis=1)] = np.nan
     return Table(path, np.array([*made], int), theta, outputs, remarks)
 
 
@@ -117,11 +105,6 @@ def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
     is_counted = len(rows) > 1 and all(row[0] == str(count) for count, row in enumerate(rows, 1))
     is_wider = all(len(row) == len(header) + 1 for row in rows)
     return is_counted and is_wider and _key(header[0]) not in LABELS
-
-
-def _split(line: str, separator: str) -> list[str]:
-    cells = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(cells, [])]
 
 
 def _key(name: str) -> str:
@@ -139,7 +122,7 @@ def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str
         text = re.sub(r"^\s*#\s*(?=[^\s,;])", "", line)
         if found and text != line and found[1] != " ":
             continue  # a comment below the header
-        splits = {separator: _split(text, separator) for separator in " ,\t;"}
+        splits = {separator: split(text, separator) for separator in " ,\t;"}
         shared = {separator: wanted & {*map(_key, cells)} for separator, cells in splits.items()}
         nearest = max(nearest, *shared.values(), key=len)
         if fitting := [separator for separator in splits if shared[separator] == wanted]:
@@ -150,15 +133,6 @@ def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str
         missing = ", ".join(name for name in parameters if _key(name) not in nearest)
         raise ValueError(f"no header has a column for each parameter; it lacks {missing}")
     return found
-
-
-def _rows(lines: list[str], header_line: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    count = 0
-    for number, line in enumerate(lines[header_line:], header_line + 1):
-        if line.strip(' \t,;"') and not line.lstrip().startswith("#"):
-            if (count := count + 1) > MOST_DESIGNED:
-                raise ValueError(f"over the limit of {MOST_DESIGNED} runs")
-            yield number, _split(line, separator)
 
 
 def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
@@ -182,42 +156,39 @@ def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
         if len({*places}) < len(places):
             raise ValueError("an output and a parameter differ only in case, and share a column")
         unused = [header[place] for place in sorted({*others} - {*places})]
-        return places, [f"these columns were not read: {_listed(unused)}"] * bool(unused)
+        return places, [f"these columns were not read: {listed(unused)}"] * bool(unused)
     if columns.are_named:
-        raise ValueError(f"there is no column for {_listed(missing)}")
+        raise ValueError(f"there is no column for {listed(missing)}")
     found = [header[place] for place in others]
     if not found or len(found) != len(columns.outputs or found):
         raise ValueError(
             f"a run has {len(columns.outputs) or 'some'} outputs, and there are {len(found)} "
-            f"columns beside the parameters: {_listed(found) or 'none'}"
+            f"columns beside the parameters: {listed(found) or 'none'}"
         )
     due = {_key(name): place for place, name in enumerate(columns.outputs)}
     for place, name in enumerate(found):
         if due.get(_key(name), place) != place:
-            raise ValueError(f"{name} is out of order, and there is no column {_listed(missing)}")
-    return places + others, [f"the outputs were read in this order: {_listed(found)}"]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
+            raise ValueError(f"{name} is out of order, and there is no column {listed(missing)}")
+    return places + others, [f"the outputs were read in this order: {listed(found)}"]
 
 
 def _numbers(
-    rows: dict[int, list[str]], header: list[str], places: list[int], parameters: int
+    rows: dict[int, list[str]],
+    header: list[str],
+    places: list[int],
+    parameters: int,
+    separator: str,
 ) -> Floats:
     """At those places, of which the first are parameters and the others outputs."""
     names = [header[place] for place in places]
     texts = {line: "\n".join(row[place] for place in places).lower() for line, row in rows.items()}
-    joined = with_decimal_points(texts)
+    joined = with_decimal_points(texts, separator)
     numbers = np.full((len(rows), len(names)), np.nan)
     for values, line, text in zip(numbers, rows, joined, strict=True):
-        cells = re.sub(r"(?<=[\d.])d(?=[+-]?\d)", "e", text).replace("−", "-").split("\n")
+        cells = text.split("\n")
         has_failed = any(map(_FAILED.fullmatch, cells[parameters:]))
         for place, cell in enumerate(cells[: parameters if has_failed else None]):
-            try:
-                values[place] = float(cell)
-            except ValueError:
-                values[place] = np.nan
+            values[place] = to_number(cell)
             if not np.isfinite(values[place]):
                 hint = "; write `failed` for a run that failed" * (place >= parameters)
                 found = "is empty" if cell in _EMPTY else f"holds {cell!r:.40}, which is no number"

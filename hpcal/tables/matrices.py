@@ -1,6 +1,5 @@
 """Square matrices, read from .npy files and from text."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,45 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcal.tables.arrays import is_npy, map_npy
+from hpcal.tables.cells import COMMENT, read_lines, split, to_number, with_decimal_points
+
 MOST_ROWS = 5000
 LARGEST_TEXT = 150_000_000  # bytes; numpy.savetxt writes 2,000 rows in 104 MB
 _LONGEST_LINE = 100 * MOST_ROWS  # characters
-_COMMENT = re.compile(r"\s*#(?![A-Z])")  # but not a spreadsheet's #DIV/0! or #N/A
-_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?![\deE])")
 
 
 def read_matrix(path: Path) -> NDArray[Any]:
-    """Raises ValueError."""
-    try:
-        return _read_npy(path) if path.suffix.lower() == ".npy" else _read_text(path)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is neither UTF-8 text nor named .npy") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-
-
-def _read_npy(path: Path) -> NDArray[Any]:
-    """Mapped, so that a matrix that is too large is refused unread."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"not an array of numbers as numpy.save writes it ({error})") from None
+    return map_npy(path) if is_npy(path) else _read_text(path)
 
 
 def _filled_lines(path: Path) -> dict[int, str]:
     """By their numbers, without comments."""
-    if path.stat().st_size > LARGEST_TEXT:
-        raise ValueError(f"over the limit of {LARGEST_TEXT // 10**6} MB for text; save it as .npy")
     lines = {}
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            filled = line.rstrip("\n\t ,;")  # spreadsheets add empty cells, and rows of them
-            if filled.strip() and not _COMMENT.match(filled):
-                lines[number] = filled
-            if len(lines) > MOST_ROWS + 1 or len(filled) > _LONGEST_LINE:
-                raise ValueError(f"over the limit of {MOST_ROWS} rows and columns")
+    for number, line in enumerate(read_lines(path, LARGEST_TEXT), 1):
+        filled = line.rstrip("\t ,;")  # spreadsheets add empty cells, and rows of them
+        if filled.strip() and not COMMENT.match(filled):
+            lines[number] = filled
+        if len(lines) > MOST_ROWS + 1 or len(filled) > _LONGEST_LINE:
+            raise ValueError(f"over the limit of {MOST_ROWS} rows and columns")
     if not lines:
         raise ValueError("holds no numbers")
     return lines
@@ -58,7 +39,7 @@ def _read_text(path: Path) -> NDArray[Any]:
     has_header, has_labels = _find_labels(list(lines.values()), separator)
     if has_header:
         del lines[min(lines)]
-    rows = list(lines.values()) if separator == "," else with_decimal_points(lines)
+    rows = list(lines.values()) if separator == "," else with_decimal_points(lines, separator)
     try:
         table = _table(rows, separator, converters={0: lambda label: 0} if has_labels else None)
     except ValueError as error:
@@ -72,14 +53,11 @@ def _table(rows: Sequence[str], separator: str | None, **options: Any) -> NDArra
 
 
 def _cells(row: str, separator: str | None) -> list[str]:
-    return [cell.strip() for cell in _table([row], separator, dtype=object)[0]]
+    return split(row, separator or " ")
 
 
 def _number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
+    return to_number(cell.replace(",", "."))
 
 
 def _are_labels(cells: Sequence[str]) -> bool:
@@ -108,19 +86,6 @@ def _find_labels(rows: Sequence[str], separator: str | None) -> tuple[bool, bool
     if len(rows) == width - 1:
         return False, _are_labels([_cells(row, separator)[0] for row in rows])
     return len(rows) == width + 1 and _are_labels(first), False
-
-
-def with_decimal_points(lines: dict[int, str]) -> list[str]:
-    """A comma that does not separate cells is a decimal comma, unless it may group thousands."""
-    rows = list(lines.values())
-    if not (with_commas := [number for number, row in lines.items() if "," in row]):
-        return rows
-    if any("." in row for row in rows) or not any("," in _THOUSANDS.sub("", row) for row in rows):
-        raise ValueError(
-            f"line {with_commas[0]}: a comma may mark decimals or thousands here; "
-            "write the numbers with decimal points and without commas"
-        )
-    return [row.replace(",", ".") for row in rows]
 
 
 def _first_fault(lines: dict[int, str], separator: str | None, has_labels: bool) -> str | None:

@@ -1,0 +1,184 @@
+"""The files that a program needs, from the job's words for them."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from hpcal.errors import suggestion
+from hpcal.job.section import existing
+from hpcal.models.program.inputs import Inputs, stamp
+from hpcal.store.files import checksum
+from hpcal.store.workspace import NOTE
+from hpcal.tables.cells import read_bytes, reading
+
+MOST_COPIES = 10_000
+LARGEST_TEMPLATE = 10_000_000  # bytes
+LARGEST_NAMELIST = 1_000_000
+LARGEST_CHECKED_LINK = 100_000_000  # a larger file is known by its size
+_OURS = "stdout", "stderr", NOTE
+# These are run where they are, so that they find their neighbours.
+_SCRIPTS = ".py", ".sh", ".bash", ".csh", ".r", ".jl", ".m", ".pl", ".ncl", ".awk", ".jar", ".js"
+
+
+def _is_inside(path: str | Path) -> bool:
+    parts = PurePath(path).parts
+    return bool(parts) and parts[0] not in ("/", "~") and ".." not in parts
+
+
+def inside(place: str) -> str:
+    if not _is_inside(place) or "\0" in place:
+        raise ValueError(f"should lie inside a run's own folder, and is {place!r:.60}")
+    return str(PurePath(place))
+
+
+def _files(given: Any, info: ValidationInfo) -> dict[str, Path]:
+    """One path, a list of them, or a table from the place in a run's folder to the path."""
+    if isinstance(given, dict):
+        return {inside(place): existing(path, info) for place, path in given.items()}
+    files: dict[str, Path] = {}
+    for path in given if isinstance(given, list) else [given]:
+        source = existing(path, info)
+        if (place := inside(str(path) if _is_inside(path) else source.name or ".")) in files:
+            raise ValueError(f"two files would be called {place}")
+        files[place] = source
+    return files
+
+
+Files = Annotated[dict[str, Path], PlainValidator(_files), PlainSerializer(lambda _: None)]
+
+
+@dataclass
+class Gatherer:
+    """Its methods raise ValueError."""
+
+    folder: Path  # the job's
+    output: str
+    copies: dict[str, Path] = field(default_factory=dict)
+    links: dict[str, Path] = field(default_factory=dict)
+    texts: dict[str, Path] = field(default_factory=dict)
+    namelists: list[str] = field(default_factory=list)
+    folders: set[PurePath] = field(default_factory=set)
+    programs: dict[str, Path] = field(default_factory=dict)  # which stay where they are
+
+    def bring(
+        self,
+        copies: Mapping[str, Path],
+        links: Mapping[str, Path],
+        templates: Mapping[str, Path],
+        namelists: Mapping[str, Path],
+    ) -> None:
+        self.links, self.texts, self.namelists = {**links}, {**templates, **namelists}, [*namelists]
+        for place, source in copies.items():
+            if source.is_dir():
+                self._copy_folder(place, source)
+            else:
+                self.copies[place] = source
+        self.copies = {p: source for p, source in self.copies.items() if p not in self.texts}
+        for place in {*self.copies, *self.links, *self.texts} & {*_OURS}:
+            raise ValueError(f"no input can be called {place}: each run's folder has its own")
+        for place in self.output, *self.copies, *self.texts, *map(str, self.folders):
+            if link := self._link_at(place):
+                raise ValueError(
+                    f"links: all runs would share {place}, since {link} is linked; copy it"
+                )
+        for place in self.links:
+            if link := self._link_at(str(PurePath(place).parent)):
+                raise ValueError(f"links: {place} comes with {link} already")
+
+    def _link_at(self, place: str) -> str | None:
+        paths = map(str, [PurePath(place), *PurePath(place).parents])
+        return next((path for path in paths if path in self.links), None)
+
+    def _copy_folder(self, place: str, source: Path) -> None:
+        if self.folder.resolve().is_relative_to(source.resolve()):
+            raise ValueError(f"copies: {source} holds the job and its runs; name the files in it")
+        for parent, _, names in os.walk(source, followlinks=True):
+            self.folders.add(inner := PurePath(place, Path(parent).relative_to(source)))
+            self.copies |= {
+                str(inner / name): Path(parent, name)
+                for name in names
+                if str(inner / name) != self.output and Path(parent, name).is_file()
+            }
+            if len(self.copies) + len(self.folders) > MOST_COPIES:
+                raise ValueError(f"copies: over the limit of {MOST_COPIES} files; use links")
+
+    def _has(self, path: str) -> bool:
+        place = str(PurePath(path))
+        return place in self.copies or place in self.texts or bool(self._link_at(place))
+
+    def _program(self, word: str) -> Path | str:
+        beside = self.folder / os.path.expanduser(word)  # noqa: PTH111
+        if self._has(word) and (source := (self.copies | self.texts).get(str(PurePath(word)))):
+            beside, found = source, f"./{PurePath(word)}"
+        elif "/" not in word and (on_path := shutil.which(word)):
+            return Path(on_path).absolute()
+        elif self._has(word) and not os.path.isfile(beside):  # noqa: PTH113
+            return f"./{PurePath(word)}"
+        else:
+            self.programs[word], found = beside, ""
+        if not os.path.isfile(beside):  # noqa: PTH113
+            near = [p.name for p in self.folder.iterdir() if p.is_file() and os.access(p, os.X_OK)]
+            hint = suggestion(beside.name, near)
+            raise ValueError(
+                f"command: there is no program {beside}"
+                + ", nor one of that name on the PATH" * ("/" not in word)
+                + "; give each argument as a word of its own" * (" " in word)
+                + f"; {hint}" * hint.endswith("?")
+            )
+        if not os.access(beside, os.X_OK):
+            raise ValueError(f"command: {beside} is not executable: chmod +x it")
+        return found or beside
+
+    def _argument(self, word: str) -> Path | str:
+        """A file that it names must be found from a run's folder too."""
+        for name in word, word.partition("=")[2] * word.startswith("-"):
+            is_ours = str(PurePath(name)) in (self.output, *_OURS)
+            if is_ours or self._has(name) or not os.path.isfile(self.folder / name):  # noqa: PTH113
+                continue
+            path = self.folder / name
+            if is_script := path.suffix.lower() in _SCRIPTS:
+                self.programs[name] = path
+            if is_script or not _is_inside(name):
+                return Path(word.removesuffix(name) + str(path))
+            self.copies[str(PurePath(name))] = path
+        return word
+
+    def for_command(self, command: list[str], stdin: str | None) -> tuple[Inputs, dict[str, str]]:
+        """Also a checksum of each file."""
+        words = [self._program(command[0]), *map(self._argument, command[1:])]
+        if stdin and not self._has(stdin):
+            if not (path := self.folder / stdin).is_file():
+                raise ValueError(f"stdin: {path} does not exist")
+            self.copies[stdin] = path
+        places = self.output, *self.copies, *self.links, *self.texts, *map(str, self.folders)
+        folders = self.folders.union(*(PurePath(place).parents for place in places))
+        contents = {place: self._text(place, path) for place, path in self.texts.items()}
+        linked = {place: path for place, path in self.links.items() if path.is_file()}
+        files = self.programs | self.copies | linked
+        inputs = Inputs(
+            words,
+            [str(folder) for folder in sorted(folders) if folder.parts],
+            self.copies,
+            self.links,
+            {place: os.fsdecode(content) for place, content in contents.items()},
+            self.namelists,
+            [place for place, path in self.texts.items() if os.access(path, os.X_OK)],
+            {path: stamp(path) for path in files.values()},
+        )
+        checksums = {place: checksum(content) for place, content in contents.items()}
+        checksums |= {place: "a linked folder" for place in self.links if place not in linked}
+        for place, path in files.items():
+            is_large = place in linked and path.stat().st_size > LARGEST_CHECKED_LINK
+            with reading(path, ValueError):
+                checksums[place] = f"{path.stat().st_size} bytes" if is_large else checksum(path)
+        return inputs, checksums
+
+    def _text(self, place: str, path: Path) -> bytes:
+        with reading(path, ValueError):
+            largest = LARGEST_NAMELIST if place in self.namelists else LARGEST_TEMPLATE
+            return read_bytes(path, largest).removeprefix("\ufeff".encode())

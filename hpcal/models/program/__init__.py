@@ -1,0 +1,1 @@
+"""A model that is a program of its own."""

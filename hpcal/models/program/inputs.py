@@ -1,0 +1,98 @@
+"""What a run of a program starts from: its command line, and the files in its folder."""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcal.errors import HpcalError, suggestion
+from hpcal.models.program.template import SEED, Template
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        return (stat := path.stat()).st_size, stat.st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Files go by their place in a run's folder."""
+
+    words: list[str | Path]  # a path has no parameters in it
+    folders: list[str]  # each after its parent
+    copies: dict[str, Path]
+    links: dict[str, Path]
+    texts: dict[str, str]  # read once, so that an edit cannot change a live run
+    namelists: list[str]  # of the texts
+    scripts: list[str]  # of the texts, those that can be executed
+    stamps: dict[Path, tuple[int, int] | None]  # of the files that each run reads anew
+
+    def for_parameters(self, names: Collection[str]) -> "Setup":
+        """Raises ValueError."""
+        if SEED in names:
+            raise ValueError(f"a program's parameter cannot be called {SEED}, as the run's seed is")
+        known, texts, variables = [*names, SEED], self.texts, list[str]()
+        if self.namelists:
+            from hpcal.models.program.namelist import with_places
+
+            changed, variables = with_places({p: texts[p] for p in self.namelists}, known)
+            texts = texts | changed
+        words = [
+            _template(word, known, "command")
+            if isinstance(word, str)
+            else Template([str(word)], [])
+            for word in self.words
+        ]
+        setup = Setup(self, words, {p: _template(text, known, p) for p, text in texts.items()})
+        for name in (name for name in names if name not in setup.names):
+            nearest = suggestion(name, variables)
+            raise ValueError(
+                f"{name} does not reach the program: write {{{name}}} in the command or in a "
+                "template, or give it a value in the namelist"
+                + f"; {nearest}"
+                * (bool(variables) and nearest.endswith("?"))
+            )
+        return setup
+
+
+def _template(text: str, names: Collection[str], where: str) -> Template:
+    try:
+        return Template.of(text, names)
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Setup:
+    inputs: Inputs
+    words: list[Template]
+    templates: dict[str, Template]
+
+    @property
+    def names(self) -> set[str]:
+        """Those that reach the program."""
+        return {name for each in (*self.words, *self.templates.values()) for name, _ in each.places}
+
+    def fill(self, folder: Path, values: Mapping[str, float]) -> list[str]:
+        """Returns the command."""
+        inputs = self.inputs
+        for path, before in inputs.stamps.items():
+            if stamp(path) != before:
+                raise HpcalError(
+                    f"{path} changed while the job ran, and later runs would be of another model. "
+                    "The same command resumes if its contents are as they were"
+                )
+        for place in inputs.folders:
+            (folder / place).mkdir()
+        for place, source in inputs.copies.items():
+            shutil.copy(source, folder / place)
+        for place, source in inputs.links.items():
+            (folder / place).symlink_to(source)
+        for place, template in self.templates.items():
+            (folder / place).write_bytes(os.fsencode(template.filled(values)))
+        for place in inputs.scripts:
+            (folder / place).chmod(0o755)
+        return [word.filled(values) for word in self.words]

@@ -1,0 +1,70 @@
+"""What columns and months are called, and which column a job means."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+from hpcal.errors import suggestion
+from hpcal.tables.cells import listed, loosely
+
+MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
+# Each stands for its middle month.
+SEASONS = "djf", "jfm", "fma", "mam", "amj", "mjj", "jja", "jas", "aso", "son", "ond", "ndj"
+_ENDINGS = "uary", "ruary", "ch", "il", "", "e", "y", "ust", "t(?:ember)?", "ober", "ember", "ember"
+MONTH_NAME = "|".join([*map("{}(?:{})?".format, MONTHS, _ENDINGS), *SEASONS])
+
+YEAR_NAMES = {"year", "years", "yr", "yyyy", "yy"}
+MONTH_NAMES = {"month", "months", "mon", "mo", "mm", "mth", "seas", "season"}
+DAY_NAMES = {"day", "dd", "dy"}
+HOUR_NAMES = {"hour", "hr", "hh"}
+DATE_NAMES = {"date", "datetime", "time", "timestamp", "yyyymm", "yearmonth", "yyyymmdd"}
+TIME_NAMES = YEAR_NAMES | MONTH_NAMES | DAY_NAMES | DATE_NAMES
+
+Name: TypeAlias = str | int  # a number counts the columns from 1
+Choice = TypeVar("Choice")
+
+
+class BadChoice(ValueError):
+    """The job does not say which of a file's columns it means."""
+
+
+def named_columns(header: Sequence[str], columns: Sequence[int]) -> dict[Name, int]:
+    """By name, or by number where the name is missing or shared.
+
+    In NOAA's tables each region's column is followed by one called ANOM. The region's name then
+    stands for that anomaly.
+    """
+    keys = [name.casefold() for name in header]
+    choices: dict[Name, int] = {}
+    for column in columns:
+        name = header[column] if header else ""
+        if name.casefold() == "anom" and keys.count("anom") > 1:
+            region = header[column - 1]
+            choices |= {region: column, f"{region} total": column - 1}
+        else:
+            choices[name if name and header.count(name) == 1 else column + 1] = column
+    return choices
+
+
+def choose(choices: Mapping[Name, Choice], wanted: Sequence[Name], key: str) -> list[Choice]:
+    """`key` is the job's, such as observations.column."""
+    names = [*map(str, choices)]
+    if not choices:
+        raise ValueError("holds no values beside its times and labels")
+    if not wanted and len(choices) > 1:
+        raise BadChoice(f"set {key} to one of {listed(names, 40)}")
+    return [_chosen(choices, name, key) for name in wanted] or [*choices.values()]
+
+
+def _chosen(choices: Mapping[Name, Choice], name: Name, key: str) -> Choice:
+    if isinstance(name, int) and name - 1 in choices.values() and str(name) not in choices:
+        return next(choice for choice in choices.values() if choice == name - 1)
+    for spelt in str, str.casefold, loosely:
+        found = [other for other in choices if spelt(str(other)) == spelt(str(name))]
+        if len(found) == 1:
+            return choices[found[0]]
+        if found:
+            raise BadChoice(f"{key} = {name!r} may mean {' or '.join(map(str, found))}")
+    names = [*map(str, choices)]
+    nearest = suggestion(str(name), names)
+    hint = f"{nearest} It has" if nearest.endswith("?") else "choose from"
+    raise BadChoice(f"has no {key.rpartition('.')[2]} {name!r}; {hint} {listed(names, 40)}")
