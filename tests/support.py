@@ -70,7 +70,7 @@ def command(*arguments, ranks=None, python=None, programs=BIN):
     return [str(word) for word in (*launcher, *program, *arguments)]
 
 
-def run_command(*arguments, status=0, env=None, cwd=None, **launch):
+def run_command(*arguments, status=0, env=None, cwd=None, tracebacks=0, **launch):
     result = subprocess.run(
         command(*arguments, **launch),
         capture_output=True,
@@ -80,7 +80,7 @@ def run_command(*arguments, status=0, env=None, cwd=None, **launch):
         cwd=cwd,
     )
     assert result.returncode == status, result.stdout + result.stderr
-    assert f'File "{ROOT / "hpcal"}' not in result.stderr, result.stderr
+    assert result.stderr.count("Traceback") <= tracebacks, result.stderr
     return result
 
 

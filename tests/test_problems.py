@@ -86,7 +86,7 @@ def test_a_diverging_run_fails_with_its_reason(theta):
 
 
 def test_a_curve_that_overflows_fails(tmp_path):
-    with pytest.raises(hpcal.HpcalError, match="NaN or infinity"):
+    with pytest.raises(hpcal.HpcalError, match="NaN or infinite"):
         simulated(tmp_path, {"builtin": "sine"}, values={"b": 1e308})
 
 

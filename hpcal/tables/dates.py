@@ -154,7 +154,8 @@ def _from_number(table: Table, column: int, is_named: bool) -> Dates | None:
         if all(re.fullmatch(pattern, cell) for cell in cells.values()):
             parsed = pd.to_datetime(pd.Series(cells), format=form, errors="coerce")
             return None if parsed.isna().any() else Dates.of_times(parsed)
-    if key == "date" and ((times > 0) & (times < 80_000)).all() and times.max() > 3000:
+    is_serial = (times > 0).all() and 3000 < times.max() < 80_000
+    if is_serial and (key.startswith("date") or {*np.abs(np.diff(times))} >= {30, 31}):
         return Dates.of_times(pd.to_datetime(pd.Series(times), unit="D", origin=_SPREADSHEET_EPOCH))
     if not (key in names.YEAR_NAMES or ((times >= 1600) & (times < 2200)).all()):
         return None

@@ -20,10 +20,10 @@ from hpcal.tables.cells import (
     with_decimal_points,
 )
 from hpcal.tables.marks import MISSING_TEXT
-from hpcal.tables.names import MONTH_NAME, TIME_NAMES
+from hpcal.tables.names import MONTH_NAME, TIME_NAMES, Name, named_columns
 
 SAMPLE = 200  # lines that decide the layout
-_FILLER = re.compile(r'[\s,;|"]*|[\s|+:]*[-=_]{3}[-=_\s|+:]*')
+_FILLER = re.compile(r'[\s,;|"]*|[\s,;|"]*(?:-[\s,;|"]+)+-[\s,;|"]*|[\s|+:]*[-=_]{3}[-=_\s|+:]*')
 _VALUE = re.compile(
     rf"[-+−]?[.,]?\d[-+−\d.,:/*\sdetz]*|\*+[-+\d.*]+|[+-]?inf(inity)?|[\d\s./-]*({MONTH_NAME})[\d\s.,/-]*\d",
     re.IGNORECASE,
@@ -79,6 +79,14 @@ class Table:
                     raise ValueError(f"line {line}: {cell!r:.40} is not a number")
                 numbers.append(number)
         return np.array(numbers)
+
+    def choices(self, wanted: Sequence[Name], times: Sequence[int] = ()) -> dict[Name, int]:
+        """A column that seems empty counts only if the job names columns."""
+        columns = {
+            *self.value_columns,
+            *(c for c, name in enumerate(self.header) if wanted and name),
+        }
+        return named_columns(self.header, sorted(columns - {*times}))
 
     @property
     def value_columns(self) -> list[int]:
@@ -181,7 +189,7 @@ def _names(row: list[str]) -> bool:
     return is_counted or (loosely(row[0]) in TIME_NAMES and len(row) > 1)
 
 
-def find_table(lines: Sequence[str], wanted: Sequence[object] = ()) -> Table:
+def find_table(lines: Sequence[str], wanted: Sequence[Name] = ()) -> Table:
     """The `wanted` columns help to tell the header from a title or a row of units."""
     filled = {n: line for n, line in enumerate(lines, 1) if not _FILLER.fullmatch(line)}
     comments = {n: line.lstrip("# \t") for n, line in filled.items() if COMMENT.match(line)}
@@ -215,7 +223,7 @@ def _is_span(row: list[str], shape: _Shape) -> bool:
 
 
 def _header(
-    above: dict[int, list[str]], shape: _Shape, is_counted: bool, wanted: Sequence[object]
+    above: dict[int, list[str]], shape: _Shape, is_counted: bool, wanted: Sequence[Name]
 ) -> tuple[int, list[str]]:
     """Its line and its names, or 0 and none."""
     known = TIME_NAMES | {loosely(str(name)) for name in wanted}

@@ -33,15 +33,21 @@ def named_columns(header: Sequence[str], columns: Sequence[int]) -> dict[Name, i
     In NOAA's tables each region's column is followed by one called ANOM. The region's name then
     stands for that anomaly.
     """
-    keys = [name.casefold() for name in header]
+    keys = {column: loosely(header[column]) if header else "" for column in columns}
+    anomalies = [column for column, key in keys.items() if key == "anom"]
+    is_noaa = len(anomalies) > 1 or any(keys.get(c - 1, "").startswith("nino") for c in anomalies)
+    are_paired = is_noaa and all(keys.get(c - 1, "anom") != "anom" for c in anomalies)
     choices: dict[Name, int] = {}
     for column in columns:
         name = header[column] if header else ""
-        if name.casefold() == "anom" and keys.count("anom") > 1:
-            region = header[column - 1]
-            choices |= {region: column, f"{region} total": column - 1}
+        if column in anomalies and are_paired:
+            choices[header[column - 1]] = column
+        elif is_noaa and column not in anomalies:
+            choices[f"{name} total"] = column
         else:
             choices[name if name and header.count(name) == 1 else column + 1] = column
+    if len(anomalies) == 1 and are_paired:
+        choices[header[anomalies[0]]] = anomalies[0]
     return choices
 
 

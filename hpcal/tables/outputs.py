@@ -12,7 +12,7 @@ from hpcal.tables import arrays
 from hpcal.tables.cells import as_text, lines_of, loosely, read_bytes
 from hpcal.tables.layout import Table, find_table
 from hpcal.tables.marks import FILL_VALUES, are_among
-from hpcal.tables.names import HOUR_NAMES, TIME_NAMES, Name, choose, named_columns
+from hpcal.tables.names import HOUR_NAMES, TIME_NAMES, Name, choose
 
 LARGEST_TEXT = 50_000_000  # bytes
 _PLAIN = b"0123456789.+-eEdD \t\r\n"
@@ -45,10 +45,10 @@ def _from_text(content: bytes, wanted: Sequence[Name]) -> list[Floats]:
         with suppress(ValueError):
             return [np.fromiter(map(float, cells), float, len(cells))]
     table = find_table(lines_of(as_text(content)), wanted)
-    choices = named_columns(table.header, table.value_columns)
+    choices = table.choices(wanted)
     if not wanted and table.header:
-        times = TIME_NAMES | HOUR_NAMES | {"t", "step"}
-        choices = {n: c for n, c in choices.items() if loosely(str(n)) not in times} or choices
+        times = TIME_NAMES | HOUR_NAMES | {"step"}
+        choices = {n: c for n, c in choices.items() if loosely(str(n)) not in times}
     is_whole = not wanted and (len(table.rows) == 1 or not table.header)
     columns = [*choices.values()] if is_whole else choose(choices, wanted, "model.column")
     _check_overflow(table, None if is_whole else columns)

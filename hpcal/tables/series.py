@@ -13,7 +13,7 @@ from hpcal.tables import arrays
 from hpcal.tables.cells import loosely, read_lines, to_number
 from hpcal.tables.dates import Dates, find_dates, month_number, whole_numbers, year_column
 from hpcal.tables.layout import Table, find_table
-from hpcal.tables.names import SEASONS, Name, choose, named_columns
+from hpcal.tables.names import SEASONS, Name, choose
 
 LARGEST_TEXT = 50_000_000  # bytes
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
@@ -80,7 +80,7 @@ def _time_to_a_row(table: Table, wanted: Sequence[Name], date_format: str | None
     dates, times = find_dates(table, date_format)
     asked = {loosely(str(name)) for name in wanted}
     times = [c for c in times if not (table.header and loosely(table.header[c]) in asked)]
-    choices = named_columns(table.header, [c for c in table.value_columns if c not in times])
+    choices = table.choices(wanted, times)
     if len(table.rows) == 1 and not (wanted or dates):
         columns = [*choices.values()]
     else:

@@ -113,7 +113,9 @@ def test_the_users_traceback_is_shown_once(tmp_path, launch, limit, status):
     (tmp_path / "model.py").write_text(RAISING + limit)
     (tmp_path / "hpcal.toml").write_text(JOB)
     ranks, options = LAUNCHES[launch]
-    log = run_command("calibrate", *options, ranks=ranks, status=status, cwd=tmp_path).stderr
+    log = run_command(
+        "calibrate", *options, ranks=ranks, status=status, cwd=tmp_path, tracebacks=1
+    ).stderr
     assert log.count("Traceback") == log.count('raise ValueError("too warm")') == 1
     assert log.count('File "') == log.count('model.py", line') == 2
 

@@ -126,6 +126,7 @@ def month_end(day):
         dated("%Y,%-m", "Jahr,Monat,other,nino34"),
         dated("%Y-%m", ",other,nino34"),
         dated("%Y-%m", "time,other,nino34\nUTC,m,degC"),
+        dated("%Y-%m", "date,other,nino34\n-,-,-"),
         dated("%Y-%m", "# date,other,nino34"),
         dated("%Y-%m", "date,other,nino34\n-------"),
         ISO.replace("1991-01-01", "date,other,nino34\n1991-01-01"),
@@ -218,9 +219,14 @@ def test_columns_and_periods_can_be_chosen(tmp_path):
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
-        (CPC, {"column": None}, "one of NINO3, NINO3 total, NINO3.4, NINO3.4 total"),
-        (CPC, {"column": "ANOM"}, "no column 'ANOM'.* NINO3, NINO3 total, NINO3.4"),
+        (CPC, {"column": None}, "one of NINO3 total, NINO3, NINO3.4 total, NINO3.4"),
+        (CPC, {"column": "ANOM"}, "no column 'ANOM'.* NINO3, NINO3.4 total, NINO3.4"),
         (CPC, {"column": "NINO3.5"}, "did you mean 'NINO3.4'"),
+        (
+            CPC.replace("NINO3    ANOM   NINO3.4  ANOM", "ANOM NINO3.4 ANOM NINO3"),
+            {},
+            "3, NINO3.4 t",
+        ),
         (CPC, {"start": 1980}, f"start is 1980-01, and its values cover {SPAN}"),
         (CPC.replace("1991   5", "1991   4"), {}, "line 16: 1991-04 comes twice"),
         (CPC.replace("1991   5", "1991  13"), {}, "line 16: '13' is not a month"),
