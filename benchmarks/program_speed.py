@@ -100,7 +100,7 @@ def ert(folder: Path, program: str, runs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pest", help="the program pestpp-swp")
-    parser.add_argument("--ert", help="the program ert")
+    parser.add_argument("--ert", help="the program ert, whose folder must be on the PATH")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "job")).mkdir()

@@ -36,10 +36,11 @@ def test_the_posterior_is_the_same_after_kills(twin, tmp_path):
             wait_until(lambda stage=stage: any(run.glob(f"batches/{stage}")) or _ended(run))
     run_command("calibrate", twin[0], "--out", run)
     assert np.array_equal(draws_of(hpcal.summary(run)), twin[1])
+    (claim,) = run.glob("claim-*.json")  # the second kill may come before its claim
     assert sorted(str(path.relative_to(run)) for path in run.rglob("*.*")) == [
         *(f"batches/0000{index}.h5" for index in range(5)),
         *(f"checkpoints/0000{index}.h5" for index in range(6)),
-        *("checkpoints/run.h5", "claim-000003.json", "posterior.nc", "run.h5"),
+        *("checkpoints/run.h5", claim.name, "posterior.nc", "run.h5"),
     ]
 
 
