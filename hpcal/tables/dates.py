@@ -174,6 +174,8 @@ def _spelt(cells: dict[int, str], date_format: str | None) -> Dates:
     given = pd.Series(cells)
     if date_format:
         return _checked(given, _parsed(given, (date_format,)), f"a date like {date_format}")
+    if (times := _parsed(given, _PLAIN_FORMATS[:2])).notna().all():
+        return Dates.of_times(times)
     texts = given.str.lower()
     clock = texts.str.extract(_CLOCK)
     hours, minutes, seconds = clock[[0, 1, 2]].astype(float).fillna(0).to_numpy().T

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -68,6 +69,10 @@ class Table:
         return self._numbers({line: _trimmed(row) for line, row in self.rows.items()})
 
     def _numbers(self, rows: dict[int, list[str]]) -> Floats:
+        cells = [cell for row in rows.values() for cell in row]
+        with suppress(ValueError):
+            if "_" not in "".join(cells):
+                return np.fromiter(map(float, cells), float, len(cells))
         texts = {
             line: "\n".join("nan" if MISSING_TEXT.fullmatch(cell) else cell for cell in row)
             for line, row in rows.items()

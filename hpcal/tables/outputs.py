@@ -3,18 +3,21 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.tables import arrays
-from hpcal.tables.cells import as_text, lines_of, loosely, read_bytes
+from hpcal.tables.cells import MOST_CELLS, as_text, lines_of, loosely, read_bytes
 from hpcal.tables.layout import Table, find_table
 from hpcal.tables.marks import FILL_VALUES, are_among
 from hpcal.tables.names import HOUR_NAMES, TIME_NAMES, Name, choose
 
 LARGEST_TEXT = 50_000_000  # bytes
+FIRST_LINES = 12
+_TIMES = TIME_NAMES | HOUR_NAMES | {"step"}
 _PLAIN = b"0123456789.+-eEdD \t\r\n"
 _D_AS_E = bytes.maketrans(b"dD", b"ee")
 
@@ -44,17 +47,45 @@ def _from_text(content: bytes, wanted: Sequence[Name]) -> list[Floats]:
         arrays.check_size(len(cells))
         with suppress(ValueError):
             return [np.fromiter(map(float, cells), float, len(cells))]
+    with suppress(ValueError):
+        if series := _from_plain_rows(content, wanted):
+            return series
     table = find_table(lines_of(as_text(content)), wanted)
-    choices = table.choices(wanted)
-    if not wanted and table.header:
-        times = TIME_NAMES | HOUR_NAMES | {"step"}
-        choices = {n: c for n, c in choices.items() if loosely(str(n)) not in times}
-    is_whole = not wanted and (len(table.rows) == 1 or not table.header)
-    columns = [*choices.values()] if is_whole else choose(choices, wanted, "model.column")
-    _check_overflow(table, None if is_whole else columns)
-    series = (
-        [table.every_number()] if is_whole and not table.header else [*table.numbers(columns).T]
+    columns = _columns(table, wanted)
+    _check_overflow(table, columns)
+    series = [table.every_number()] if columns is None else [*table.numbers(columns).T]
+    arrays.check_size(sum(map(len, series)))
+    return series
+
+
+def _columns(table: Table, wanted: Sequence[Name]) -> list[int] | None:
+    """None stands for every number, in reading order."""
+    if wanted:
+        return choose(table.choices(wanted), wanted, "model.column")
+    if not table.header:
+        return None
+    choices = {n: c for n, c in table.choices([]).items() if loosely(str(n)) not in _TIMES}
+    return (
+        [*choices.values()]
+        if len(table.rows) == 1 and choices
+        else choose(choices, [], "model.column")
     )
+
+
+def _from_plain_rows(content: bytes, wanted: Sequence[Name]) -> list[Floats]:
+    """Far quicker, where only numbers follow the header. Its first rows then tell the layout."""
+    *top, rest = content.split(b"\n", FIRST_LINES)
+    if len(top) < FIRST_LINES or rest.translate(None, _PLAIN + b",") or not rest.strip():
+        return []
+    table = find_table(lines_of(as_text(b"\n".join(top))), wanted)
+    if rest.count(b"\n") * table.width > MOST_CELLS or max(table.rows) < FIRST_LINES:
+        return []
+    below = BytesIO(content.split(b"\n", min(table.rows) - 1)[-1].translate(_D_AS_E))
+    numbers = np.loadtxt(below, delimiter=table.separator.strip(" ") or None, ndmin=2)
+    if numbers.shape[1] != table.width:
+        return []
+    columns = _columns(table, wanted)
+    series = [numbers.ravel()] if columns is None else [*numbers.T[columns]]
     arrays.check_size(sum(map(len, series)))
     return series
 

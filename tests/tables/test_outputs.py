@@ -85,3 +85,14 @@ def test_netcdf_shows_what_was_never_written(tmp_path, kind):
     np.testing.assert_equal(read_output(path, ["tas", "pr"], 0), [1, 2, 3, 4, np.nan, np.nan])
     with pytest.raises(ValueError, match=r"set model\.variable to one of tas, pr"):
         read_output(path, [], 0)
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\t", ";"])
+def test_a_long_table_is_read_like_a_short_one(tmp_path, separator):
+    rows = np.random.default_rng(0).standard_normal((40, 3))
+    lines = [separator.join(f"{x:.16e}".replace("e", "D") for x in row) for row in rows]
+    text = "\r\n".join(["A title", separator.join("abc"), *lines, ""])
+    assert read(tmp_path, text, "c", "a") == [*rows[:, 2], *rows[:, 0]]
+    assert read(tmp_path, "\n".join(lines)) == rows.ravel().tolist()
+    with pytest.raises(ValueError, match="line 42 has 2 cells"):
+        read(tmp_path, text[:-30], "a")
