@@ -78,6 +78,7 @@ class UserFunction:
 
     def rows(self, count: int, *arguments: Any) -> Floats:
         values = self._numbers(*arguments)
+        values = values[None] if count == 1 == values.ndim else values
         if values.ndim > 2 or len(values) != count or not values.size:
             raise WrongLength(
                 f"{self.name} returned shape {values.shape} for {count} run{'s' * (count > 1)}, "

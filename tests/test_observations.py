@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import MODELS, ROOT, shared
+from support import MODELS, ROOT, STANDARD_NORMAL, calibrated, shared
 
 from hpcal import BadInput
 from hpcal.covariance import Covariance
@@ -189,3 +189,29 @@ def test_the_model_is_smoothed_like_a_record_of_seasons(tmp_path):
     assert series[:3] == pytest.approx([1 / 2, 5 / 3, 14 / 3])
     unsmoothed = target_of({"file": path, "running_mean": 1}, SUMMARIES[0], OWN_MODEL)
     assert unsmoothed.comparison.series(output).tolist() == output.tolist()
+
+
+@pytest.mark.parametrize(("window", "first_year"), [(1, 2.0), (5, 0.1), (3, 2.0)])
+def test_noise_passes_through_the_anomalies_into_the_exact_posterior(tmp_path, window, first_year):
+    pattern, sds = np.sin(np.arange(60) / 3), np.where(np.arange(60) < 12, first_year, 0.1)
+    values = 27 + pattern + sds * np.random.default_rng(0).standard_normal(60)
+    (tmp_path / "model.py").write_text(
+        f"run = lambda t, _: [t['a'] * x for x in {pattern.tolist()}]"
+    )
+    job = {
+        "model": {"python": f"{tmp_path}/model.py:run"},
+        "parameters": {"a": STANDARD_NORMAL},
+        "observations": {"values": values, "noise_sd": sds, "anomalies": True},
+        "summary": {"kind": "window_means", "window": window},
+        "method": {"name": "uki"},
+    }
+    calendar = np.eye(12)[np.arange(60) % 12]
+    linear = WindowMeans(window)(np.eye(60) - calendar @ calendar.T / 5).T
+    weighted = np.linalg.pinv(linear * sds**2 @ linear.T, 1e-10) @ linear @ pattern
+    variance = 1 / (1 + weighted @ linear @ pattern)
+    result = calibrated(job, tmp_path)
+    found, sd = result.parameters["a"], np.sqrt(variance)
+    assert result.verdict != "misfit"
+    assert (found["mean"], found["sd"]) == pytest.approx(
+        (variance * weighted @ linear @ values, sd), abs=0.05 * sd
+    )

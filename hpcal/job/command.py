@@ -20,7 +20,7 @@ from hpcal.errors import BadInput
 from hpcal.job.command_files import Files, Gatherer, inside
 from hpcal.job.model import ModelSettings
 from hpcal.job.section import Columns, located
-from hpcal.models.program.inputs import Inputs
+from hpcal.models.program.inputs import Inputs, Setup
 from hpcal.models.program.model import Program
 from hpcal.tables.arrays import MOST_VALUES
 
@@ -86,6 +86,10 @@ class CommandSettings(ModelSettings):
             raise ValueError("launcher goes with tasks")
         if self.tasks and ":" in self.command:
             raise ValueError('command: srun and mpiexec take a lone ":" for a second program')
+        if "{" in self.output:
+            raise ValueError(
+                "output takes no {place}: each run has its own folder, so one name serves"
+            )
         self._folder = located(".", info)
         gatherer = Gatherer(self._folder, self.output)
         gatherer.bring(self.copies, self.links, self.templates, self.namelist)
@@ -96,6 +100,10 @@ class CommandSettings(ModelSettings):
     def _by_contents(self, dump: Any) -> dict[str, Any]:
         kept = {key: value for key, value in dump(self).items() if key not in _WITHOUT_EFFECT}
         return kept | {"files": self._checksums}
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
 
     @property
     def inputs(self) -> Inputs:
@@ -113,7 +121,15 @@ class CommandSettings(ModelSettings):
         return Program(self)
 
     def check_parameters(self, names: Collection[str]) -> None:
-        self.inputs.for_parameters(names)
+        self.setup(names)
+
+    def setup(self, names: Collection[str]) -> Setup:
+        return self.inputs.for_parameters(names, self.whole_numbers)
+
+    @property
+    def whole_numbers(self) -> list[str]:
+        """A held value may be a count, which Fortran does not read from 100.0."""
+        return [name for name, x in self.fixed.items() if x.is_integer() and abs(x) < 1e15]
 
     def check_length_is_known(self) -> None:
         if not self.length:

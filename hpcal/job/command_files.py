@@ -19,7 +19,8 @@ from hpcal.tables.cells import read_bytes, reading
 MOST_COPIES = 10_000
 LARGEST_TEMPLATE = 10_000_000  # bytes
 LARGEST_NAMELIST = 1_000_000
-LARGEST_CHECKED_LINK = 100_000_000  # a larger file is known by its size
+LARGEST_READ_WHOLE = 100_000_000
+SAMPLES, SAMPLE_BYTES = 256, 16_384  # of a larger file
 _OURS = "stdout", "stderr", NOTE
 # These are run where they are, so that they find their neighbours.
 _SCRIPTS = ".py", ".sh", ".bash", ".csh", ".r", ".jl", ".m", ".pl", ".ncl", ".awk", ".jar", ".js"
@@ -36,10 +37,18 @@ def inside(place: str) -> str:
     return str(PurePath(place))
 
 
+def _known_by(path: Path) -> str:
+    if (size := path.stat().st_size) <= LARGEST_READ_WHOLE:
+        return checksum(path)
+    starts = (number * (size - SAMPLE_BYTES) // (SAMPLES - 1) for number in range(SAMPLES))
+    with path.open("rb") as file:
+        return checksum(b"%d" % size, *(os.pread(file.fileno(), SAMPLE_BYTES, x) for x in starts))
+
+
 def _files(given: Any, info: ValidationInfo) -> dict[str, Path]:
     """One path, a list of them, or a table from the place in a run's folder to the path."""
     if isinstance(given, dict):
-        return {inside(place): existing(path, info) for place, path in given.items()}
+        return {p if p == "." else inside(p): existing(path, info) for p, path in given.items()}
     files: dict[str, Path] = {}
     for path in given if isinstance(given, list) else [given]:
         source = existing(path, info)
@@ -73,6 +82,8 @@ class Gatherer:
         namelists: Mapping[str, Path],
     ) -> None:
         self.links, self.texts, self.namelists = {**links}, {**templates, **namelists}, [*namelists]
+        if "." in {*links, *self.texts} or not copies.get(".", self.folder).is_dir():
+            raise ValueError('only a folder in copies can have the place "."')
         for place, source in copies.items():
             if source.is_dir():
                 self._copy_folder(place, source)
@@ -97,12 +108,16 @@ class Gatherer:
     def _copy_folder(self, place: str, source: Path) -> None:
         if self.folder.resolve().is_relative_to(source.resolve()):
             raise ValueError(f"copies: {source} holds the job and its runs; name the files in it")
-        for parent, _, names in os.walk(source, followlinks=True):
-            self.folders.add(inner := PurePath(place, Path(parent).relative_to(source)))
+        for parent, folders, names in os.walk(source, followlinks=True):
+            if self._link_at(str(inner := PurePath(place, Path(parent).relative_to(source)))):
+                folders.clear()
+                continue
+            self.folders.add(inner)
             self.copies |= {
                 str(inner / name): Path(parent, name)
                 for name in names
-                if str(inner / name) != self.output and Path(parent, name).is_file()
+                if str(inner / name) not in (self.output, *_OURS, *self.links)
+                and Path(parent, name).is_file()
             }
             if len(self.copies) + len(self.folders) > MOST_COPIES:
                 raise ValueError(f"copies: over the limit of {MOST_COPIES} files; use links")
@@ -111,8 +126,15 @@ class Gatherer:
         place = str(PurePath(path))
         return place in self.copies or place in self.texts or bool(self._link_at(place))
 
+    def _place_of(self, path: Path) -> str | None:
+        """Where a listed input goes. A run must get its own, and not the original."""
+        inputs = self.texts | self.copies
+        return next((p for p, source in inputs.items() if source.resolve() == path.resolve()), None)
+
     def _program(self, word: str) -> Path | str:
         beside = self.folder / os.path.expanduser(word)  # noqa: PTH111
+        if "/" in word and not self._has(word):
+            word = self._place_of(beside) or word
         if self._has(word) and (source := (self.copies | self.texts).get(str(PurePath(word)))):
             beside, found = source, f"./{PurePath(word)}"
         elif "/" not in word and (on_path := shutil.which(word)):
@@ -141,7 +163,10 @@ class Gatherer:
             if is_ours or self._has(name) or not os.path.isfile(self.folder / name):  # noqa: PTH113
                 continue
             path = self.folder / name
-            if is_script := path.suffix.lower() in _SCRIPTS:
+            if place := self._place_of(path):
+                return Path(word.removesuffix(name) + place)
+            is_script = path.suffix.lower() in _SCRIPTS
+            if is_script or ".." in PurePath(name).parts:  # an absolute path may well be a log's
                 self.programs[name] = path
             if is_script or not _is_inside(name):
                 return Path(word.removesuffix(name) + str(path))
@@ -171,11 +196,12 @@ class Gatherer:
             {path: stamp(path) for path in files.values()},
         )
         checksums = {place: checksum(content) for place, content in contents.items()}
-        checksums |= {place: "a linked folder" for place in self.links if place not in linked}
+        for place, path in self.links.items():
+            typed = path.relative_to(self.folder) if path.is_relative_to(self.folder) else path
+            checksums[place] = f"the folder {typed}"
         for place, path in files.items():
-            is_large = place in linked and path.stat().st_size > LARGEST_CHECKED_LINK
             with reading(path, ValueError):
-                checksums[place] = f"{path.stat().st_size} bytes" if is_large else checksum(path)
+                checksums[place] = _known_by(path)
         return inputs, checksums
 
     def _text(self, place: str, path: Path) -> bytes:

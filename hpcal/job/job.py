@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -45,7 +46,11 @@ class Job(Section):
             if name in self.parameters and name in self.model.fixed:
                 raise ValueError(f"{name} is both in [parameters] and fixed")
         if self.parameters:
-            self.model.check_parameters([*self.parameters, *self.model.fixed])
+            try:
+                self.model.check_parameters([*self.parameters, *self.model.fixed])
+            except ValueError as error:
+                is_held = str(error).partition(" ")[0] in self.model.fixed
+                raise ValueError("model.fixed: " * is_held + str(error)) from None
         for name in self.latent:
             check_parameter_name(name, "latent quantity")
             if name in self.parameters:
@@ -112,7 +117,20 @@ class Origin:
     text: str = ""
 
     def place_of(self, keys: Sequence[str | int]) -> str:
-        return f"{self.label}, line {line}" if (line := line_of(self.text, keys)) else self.label
+        line = line_of(self.text, keys)
+        return f"{self.label}, line {line}" if line else self.label
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """For the faults that show only once the tables are set against each other."""
+        try:
+            yield
+        except BadInput as error:
+            if not self.text or str(error).startswith("/"):  # it is about another file
+                raise
+            key = re.search(r"\b(model|observations|summary|method|latent)\.\w+", str(error))
+            keys = key[0].split(".") if key else ["observations"]
+            raise BadInput(f"{self.place_of(keys)}: {error}") from None
 
 
 def read_tables(source: JobSource) -> tuple[dict[str, Any], Origin]:
@@ -139,7 +157,7 @@ def _keys(fault: ErrorDetails) -> list[str | int]:
     first = re.split(r"[:\s]", message)[0]
     if keys or first.partition(".")[0] in Job.model_fields:
         return [*keys, *filter(None, first.split("."))]
-    return ["model", first] if first in ("command", "fixed") else ["parameters", first]
+    return ["model", first] if first == "fixed" else ["parameters", first]
 
 
 def _plain(value: Any) -> Any:

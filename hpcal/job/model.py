@@ -63,7 +63,7 @@ class ModelSettings(Section):
 
     def check_fields(self) -> None:
         """Raises ValueError if a run's fields cannot be stored."""
-        raise ValueError("this model has no fields")
+        raise ValueError("fields: this model has no fields")
 
     def check_length_is_known(self) -> None:
         """Called where the observations do not tell how long an output is. Raises BadInput."""

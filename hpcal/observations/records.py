@@ -86,8 +86,7 @@ def _chosen(dates: Dates, has_value: Mask, settings: ObservationSettings) -> Mas
         if not given:
             is_chosen &= (sign * months >= (sign * valid).min()) | (not step)
             continue
-        unit = 1 if step == 1 else 12
-        if not months.min() // unit <= month_of(given) // unit <= months.max() // unit:
+        if not months.min() // 12 <= month_of(given) // 12 <= months.max() // 12:
             raise ValueError(f"observations.{key} is {given}, and its values cover {span}")
         if step:
             is_chosen &= sign * (months // step - month_of(given) // step) >= 0

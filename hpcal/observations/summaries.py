@@ -110,11 +110,14 @@ class Comparison:
 
     def as_observed(self, series: Floats) -> Floats:
         """The steps that the model's series and the record share."""
-        if self.present is None and not self.takes_anomalies:
-            return series
-        places = np.arange(len(series)) if self.present is None else np.flatnonzero(self.present)
-        values = series[places]
-        return without_monthly_means(values, places % 12) if self.takes_anomalies else values
+        return self.anomalies(series if self.present is None else series[self.present])
+
+    def anomalies(self, values: Floats) -> Floats:
+        """If it takes them, of the values that are present."""
+        if not self.takes_anomalies:
+            return values
+        places = np.arange(len(values)) if self.present is None else np.flatnonzero(self.present)
+        return without_monthly_means(values, places % 12)
 
     def with_gaps(self, values: Floats) -> Floats:
         if self.present is None:
@@ -125,7 +128,9 @@ class Comparison:
 
     def are_gaps(self, marked: Mask) -> bool:
         """Whether an output may lack those values, as it does on land in an ocean's field."""
-        if self.present is None or self.latents or len(marked) != len(self.present):
+        if self.present is None or len(marked) != len(self.present):
+            return False
+        if self.latents or self.running_mean > 1:
             return False
         return not (marked & self.present).any()
 

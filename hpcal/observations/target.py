@@ -95,6 +95,9 @@ def define_target(
     if count := comparison.foreseen_summary_length:
         _check_count(count)
         check_error_size(settings, "discrepancy", count, _gaps_after(comparison))
+    if source:
+        source += f", as means of {running_mean} months" * (running_mean > 1)
+        source += ", less their monthly means" * comparison.takes_anomalies
     return Target(settings, model, comparison, series, period, source)
 
 
@@ -193,7 +196,8 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
         except FailedRun as error:
             raise BadInput(f"at observations.truth: {error.in_full}") from None
         rng = generator(seed, Stage.OBSERVATION_NOISE)
-        series = series + stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
+        errors = stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
+        series = series + comparison.anomalies(errors)
     if series is None:
         names, values, noise = _ready_statistics(target)
     else:
@@ -232,7 +236,7 @@ def _summarised(target: Target, series: Floats, seed: int) -> tuple[list[str], F
     stated = stated_error(target.settings, "noise", len(series), present)
     rng = generator(seed, Stage.NOISE_THROUGH_SUMMARY)
     try:
-        values, noise = summarise_with_noise(summary, series, stated, rng)
+        values, noise = summarise_with_noise(target.comparison, series, stated, rng)
     except FailedRun as error:
         raise BadInput(f"the summary fails on the observations: {error.in_full}") from None
     if not (np.isfinite(values).all() and np.isfinite(noise.values).all()):

@@ -112,7 +112,7 @@ class TrainedRun:
         target = define_target(job.model, settings, job.summary)
         assert target.series is not None
         _check_length(length, len(target.series))
-        if len(own.series) and (np.isnan(own.series) != np.isnan(target.series)).any():
+        if [*np.flatnonzero(np.isnan(own.series))] != [*np.flatnonzero(np.isnan(target.series))]:
             raise BadInput("the run was trained on a record with other gaps than these")
         if settings.file and (months := target.comparison.running_mean) != own.running_mean:
             raise BadInput(

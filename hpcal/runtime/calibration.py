@@ -9,7 +9,7 @@ from typing import cast
 
 from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
-from hpcal.job.job import JobSource, load_job
+from hpcal.job.job import JobSource, read_tables, validated
 from hpcal.job.model import CANNOT_LAUNCH, ExternalSettings
 from hpcal.methods import Method, Plan
 from hpcal.methods.state import flatten
@@ -59,7 +59,8 @@ class Calibration:
     launches_model = True
 
     def __init__(self, source: JobSource, out: str | os.PathLike[str] | None) -> None:
-        self.job = job = load_job(source)
+        given, origin = read_tables(source)
+        self.job = job = validated(given, origin)
         if out is None:
             if isinstance(source, Mapping):
                 raise BadInput("a job that is not a file needs `out`, the run folder")
@@ -70,12 +71,14 @@ class Calibration:
             raise BadInput(f"to calibrate, the job needs {' and '.join(missing)}")
         if self.launches_model and isinstance(job.model, ExternalSettings):
             raise BadInput(CANNOT_LAUNCH)
-        self.target = define_target(job.model, job.observations, job.summary, job.latents)
+        with origin.naming_lines():
+            self.target = define_target(job.model, job.observations, job.summary, job.latents)
         self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
         self.was_there = self.folder.path.exists()
         self.stored = resumable(self.folder, self.identity, self.method)
         if self.method.reuse and not self.stored:
-            OtherRun(self.method.reuse, job, self.folder)
+            with origin.naming_lines():
+                OtherRun(self.method.reuse, job, self.folder)
 
     def run(self, pool: Pool, progress: Progress) -> None:
         is_same = self.stored and self.stored[0].job == self.identity
@@ -88,7 +91,7 @@ class Calibration:
         with claiming(self.folder.path, pool.is_this_process), pool.supervised():
             # Another process may have worked here while this one waited for the folder.
             self.stored = resumable(self.folder, self.identity, self.method)
-            at_once = len(dispatcher.launchers)
+            at_once = len(dispatcher.slots)
             progress.say(
                 f"{'resuming' if self.stored else 'starting'} {self.folder.path}; "
                 f"workers: {pool.size}" + f", of which {at_once} at once" * (at_once < pool.size)

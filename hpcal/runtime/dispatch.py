@@ -12,7 +12,8 @@ from queue import SimpleQueue
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, Damaged, FailedRun
-from hpcal.runtime.placement import Launcher, launchers
+from hpcal.models.program.process import Slot
+from hpcal.runtime.placement import slots
 from hpcal.runtime.pool import Pool
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
@@ -39,24 +40,24 @@ class Dispatcher:
     def __init__(self, pool: Pool, simulator: Simulator, progress: Progress) -> None:
         self.pool, self.simulator, self.progress = pool, simulator, progress
         self._runs, self._seconds, self._wrong_lengths = 0, 0.0, 0
-        self.launchers = launchers(simulator.settings, pool.size)
+        self.slots = slots(simulator.settings, pool.size, pool.is_local)
         self.traceback = ""  # the first from the user's own code
         self._supplied: set[str] = set()  # the workers that have the kernel
         self._kernel: list[Future[bytes]] = []
         if simulator.settings.kernel and pool.size > 1:
             self._kernel = [pool.submit(load_kernel, simulator, not n) for n in range(pool.size)]
 
-    def _supply(self, launcher: Launcher) -> Simulator:
+    def _supply(self, slot: Slot) -> Simulator:
         """The simulator, with the compiled kernel for as long as a worker may lack it."""
         if self._kernel and len(self._supplied) < self.pool.size:
             return replace(self.simulator, kernel=self.pool.results(self._kernel[:1])[0])
-        return replace(self.simulator, launcher=launcher) if launcher else self.simulator
+        return self.simulator if slot == self.simulator.slot else replace(self.simulator, slot=slot)
 
     def run_apart(self, theta: Mapping[str, float], count: int) -> list[Outcome]:
         """Runs that belong to no batch. Raises FailedRun."""
         outcomes: list[Outcome] = []
         while len(outcomes) < count:
-            wave = zip(range(len(outcomes), count), self.launchers, strict=False)
+            wave = zip(range(len(outcomes), count), self.slots, strict=False)
             tasks = [self.pool.submit(run_preliminary, self._supply(x), theta, n) for n, x in wave]
             for result in self.pool.results(tasks):
                 if isinstance(result, FailedRun):
@@ -76,27 +77,27 @@ class Dispatcher:
         folder.mkdir(parents=True, exist_ok=True)
         parts, queue = list(stored), deque(missing_members(stored, len(theta)))
         waiting = sum(map(len, queue))
-        running: dict[Future[Report], tuple[range, Launcher]] = {}
+        running: dict[Future[Report], tuple[range, Slot]] = {}
         finished: SimpleQueue[Future[Report]] = SimpleQueue()
-        free, block = self.launchers[::-1], self.simulator.settings.block_size(len(theta))
+        free, block = self.slots[::-1], self.simulator.settings.block_size(len(theta))
         while queue or running:
             while queue and free:
                 size = self._task_size(waiting)
-                members, launcher = (
+                members, slot = (
                     _take(queue, size + -(queue[0].start + size) % block),
                     free.pop(),
                 )
                 waiting -= len(members)
                 rows = theta[members.start : members.stop]
                 own = {m: streams[m] for m in members if m in streams} if streams else {}
-                task = self._supply(launcher), folder, batch, members.start, rows, own
+                task = self._supply(slot), folder, batch, members.start, rows, own
                 future = self.pool.submit(run_members, *task, _blocks(theta, members, block))
-                running[future] = members, launcher
+                running[future] = members, slot
                 future.add_done_callback(finished.put)
             with stop.interruptible():
                 future = finished.get()
-            (members, launcher), report = running.pop(future), future.result()
-            free.append(launcher)
+            (members, slot), report = running.pop(future), future.result()
+            free.append(slot)
             parts.append(report.part)
             if rest := members[len(report.part) :]:
                 queue.appendleft(rest)
@@ -118,7 +119,7 @@ class Dispatcher:
         if not self._seconds:
             return 1
         rate = self._runs / self._seconds
-        share = waiting // (3 * len(self.launchers) - 2)
+        share = waiting // (3 * len(self.slots) - 2)
         # Only measured speed earns a long task: the first runs may have been quick failures.
         longest = min(rate * TASK_SECONDS, 10 * self._runs, LARGEST_TASK)
         return math.ceil(min(max(share, rate * SHORTEST_TASK), longest))
@@ -134,10 +135,12 @@ class Dispatcher:
         self.progress.advance(len(report.part), len(report.part.failures))
         if report.traceback and not self.traceback:
             self.traceback = report.traceback
-            self.progress.say(f"a run failed; later ones are only counted:\n{self.traceback}")
+            self.progress.say(
+                f"the first fault in your code; later ones are not shown:\n{self.traceback}"
+            )
         enough = WRONG_LENGTHS_TO_REFUSE
         if self.simulator.settings.is_program:
-            enough = max(WRONG_LENGTHS_OF_A_PROGRAM, 2 * len(self.launchers))
+            enough = max(WRONG_LENGTHS_OF_A_PROGRAM, 2 * len(self.slots))
         if self.progress.done == self.progress.failed and self._wrong_lengths >= enough:
             raise BadInput(report.wrong_lengths[0])
 

@@ -184,7 +184,12 @@ class Loop:
             message = (
                 f"{len(failures)} of the {len(theta)} runs of batch {index + 1} failed. "
                 f"The first: {failures[0][1]}\n"
-                "A resume tries them again. If the parameters are the cause, narrow the priors."
+                "A resume tries them again. "
+                + (
+                    "You may first raise model.timeout."
+                    if "timed out" in failures[0][1]
+                    else "If the parameters are the cause, narrow the priors."
+                )
             )
             raise HpcalError(self.dispatcher.with_traceback(message))
         return theta, parts

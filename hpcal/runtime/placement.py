@@ -1,4 +1,4 @@
-"""Where the runs of an MPI model go: each is a job step of its own, or an `mpiexec`.
+"""Where a program's runs go. Each of an MPI model is a job step of its own, or an `mpiexec`.
 
 hpcal's own ranks hold all of a job's cores, and sleep. So the steps must overlap them, and Slurm
 then keeps no account of which cores are free. Each concurrent run therefore gets its own share of
@@ -16,19 +16,29 @@ from pathlib import Path
 from hpcal.errors import BadInput
 from hpcal.job.command import CommandSettings
 from hpcal.job.model import ModelSettings
+from hpcal.models.program.process import THREAD_SETTINGS, Slot
 from hpcal.runtime.ranks import installed_mpi_type
 
-Launcher = tuple[str, ...]
+
+def slots(model: ModelSettings, workers: int, share_a_node: bool) -> list[Slot]:
+    """One for each run that may be under way at once."""
+    if not isinstance(model, CommandSettings):
+        return [Slot()] * workers
+    threads = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+    if share_a_node and not model.tasks:
+        threads = max(1, min(threads, int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) // workers))
+    launchers = _launchers(model, model.tasks, workers) if model.tasks else [()] * workers
+    is_set = any(name in os.environ for name in THREAD_SETTINGS)
+    return [Slot(launcher, None if is_set else threads) for launcher in launchers]
 
 
-def launchers(model: ModelSettings, workers: int) -> list[Launcher]:
-    """The words before the command, for each run that may be under way at once."""
-    if not (isinstance(model, CommandSettings) and model.tasks):
-        return [()] * workers
-    tasks, is_in_job = model.tasks, "SLURM_JOB_ID" in os.environ
+def _launchers(model: CommandSettings, tasks: int, workers: int) -> list[tuple[str, ...]]:
+    is_in_job = "SLURM_JOB_ID" in os.environ
     shares = _shares(tasks)[:workers] if is_in_job else [["localhost"] * tasks] * workers
     if model.launcher:
-        return [_own(model.launcher, share) for share in shares]
+        name, *words = model.launcher
+        program = _program(str(model.folder / name) if "/" in name else name)
+        return [(program, *_filled(words, share)) for share in shares]
     if is_in_job:
         mpi = _mpi_type()
         return [_step(share, mpi) for share in shares]
@@ -38,14 +48,13 @@ def launchers(model: ModelSettings, workers: int) -> list[Launcher]:
 def _program(name: str) -> str:
     """The [mpi] extra puts its launcher beside Python, which need not be on the PATH."""
     if not (found := shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)):
-        raise BadInput(f"model.tasks needs {name}, which is not on the PATH")
+        raise BadInput(f"model.tasks needs {name}, and there is no such program")
     return str(Path(found).absolute())
 
 
-def _own(words: list[str], share: list[str]) -> Launcher:
+def _filled(words: list[str], share: list[str]) -> list[str]:
     tasks, hosts = str(len(share)), ",".join(share)
-    rest = (word.replace("{tasks}", tasks).replace("{hosts}", hosts) for word in words[1:])
-    return _program(words[0]), *rest
+    return [word.replace("{tasks}", tasks).replace("{hosts}", hosts) for word in words]
 
 
 def _scontrol(*words: str) -> str:
@@ -82,7 +91,7 @@ def _mpi_type() -> str | None:
     return (installed_mpi_type() or "pmi2") if is_unset else os.environ.get("SLURM_MPI_TYPE")
 
 
-def _step(share: list[str], mpi: str | None) -> Launcher:
+def _step(share: list[str], mpi: str | None) -> tuple[str, ...]:
     options = {"ntasks": len(share), "nodes": len(Counter(share)), "nodelist": ",".join(share)}
     options |= {"distribution": "arbitrary", "cpu-bind": "none", "export": "ALL", "mpi": mpi}
     options |= {"kill-on-bad-exit": 1, "cpus-per-task": os.environ.get("SLURM_CPUS_PER_TASK")}

@@ -30,6 +30,7 @@ class Pool:
     size: int
     writers: int = 1  # that can write one file together
     alert: Callable[[], None] = lambda: None  # passes a stop request on; ranks do so themselves
+    is_local: bool = False  # all its workers are on this node, within one task of Slurm's
     in_flight: set[Future[Any]] = field(default_factory=set)
 
     @property
@@ -154,7 +155,7 @@ def _local(workers: int) -> Iterator[Pool]:
         try:
             with stop.masked():
                 local.submit(os.getpid)
-            yield Pool(local, workers, alert=lambda: ours.send(None))
+            yield Pool(local, workers, alert=lambda: ours.send(None), is_local=True)
         finally:
             local.shutdown(kill_workers=stop.is_requested())
 

@@ -13,7 +13,7 @@ from hpcal.errors import BadInput, FailedRun, HpcalError, WrongLength
 from hpcal.job.command import CommandSettings
 from hpcal.job.job import JobSource
 from hpcal.methods import DesignPlan, KalmanPlan, Observed
-from hpcal.models.program.template import SEED
+from hpcal.models.program.process import THREAD_SETTINGS, Slot
 from hpcal.observations.target import LARGEST_ANOMALY, observe
 from hpcal.runtime.calibration import Calibration
 from hpcal.runtime.dispatch import Dispatcher
@@ -88,8 +88,8 @@ class Rehearsal(Calibration):
         runs = max(
             job.plan().simulations - (self.folder.tally().simulations if self.stored else 0), 0
         )
-        cores = _cores(model) if isinstance(model, CommandSettings) else 1
-        folders = runs if _keeps(model) else len(dispatcher.launchers)
+        cores = _cores(model, dispatcher.slots[0]) if isinstance(model, CommandSettings) else 1
+        folders = runs if _keeps(model) else len(dispatcher.slots)
         disk = self._store_bytes(run, runs) + folders * folder_bytes
         free = shutil.disk_usage(next(p for p in workspace.root.parents if p.exists())).free
         warnings = self._warnings(observed, run)
@@ -143,8 +143,8 @@ class Rehearsal(Calibration):
     def _warnings(self, observed: Observed, run: Outcome) -> list[str]:
         target, model, warnings = self.target, self.target.model, []
         if isinstance(model, CommandSettings):
-            names = model.inputs.for_parameters([*self.job.parameters, *model.fixed]).names
-            if target.needs_noisy_model and SEED not in names:
+            setup = model.setup([*self.job.parameters, *model.fixed])
+            if target.needs_noisy_model and not setup.has_seed:
                 warnings.append(
                     "No noise is stated, so the program must draw its own, and it gets no {seed}."
                 )
@@ -171,9 +171,9 @@ def _keeps(model: object) -> bool:
     return isinstance(model, CommandSettings) and model.keep
 
 
-def _cores(model: CommandSettings) -> int:
-    threads = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return (model.tasks or 1) * (int(threads) if threads.isdigit() else 1)
+def _cores(model: CommandSettings, slot: Slot) -> int:
+    stated = [int(x) for name in THREAD_SETTINGS if (x := os.environ.get(name, "")).isdigit()]
+    return (model.tasks or 1) * (slot.threads or max([1, *stated]))
 
 
 def _bytes_in(folder: Path) -> int:

@@ -15,7 +15,7 @@ from hpcal.errors import FailedRun
 from hpcal.job.model import ModelSettings
 from hpcal.models import Model
 from hpcal.models.program.model import Program
-from hpcal.models.program.process import THREAD_SETTINGS
+from hpcal.models.program.process import THREAD_SETTINGS, Slot
 from hpcal.observations.summaries import Comparison
 from hpcal.runtime.child import ChildModel
 from hpcal.store.workspace import Workspace
@@ -31,11 +31,11 @@ class Simulator:
 
     settings: ModelSettings
     seed: int
-    workspace: Workspace  # for a program, as is the launcher
+    workspace: Workspace  # for a program, as is the slot
     names: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
     kernel: bytes = b""  # compiled by another worker
-    launcher: tuple[str, ...] = ()
+    slot: Slot = field(default_factory=Slot)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def build(self) -> Model | Program:
@@ -67,7 +67,7 @@ class Simulator:
             return self.accepted({"output": rows[0]})
         theta = {**settings.fixed, **theta}
         if isinstance(model, Program):
-            return model.run(theta, rng, self.workspace, label, self.launcher, self.accepted)
+            return model.run(theta, rng, self.workspace, label, self.slot, self.accepted)
         return self.accepted(model.run(theta, rng, settings.fields))
 
     def run_block(self, theta: Mapping[str, Floats], size: int, rng: np.random.Generator) -> Floats:

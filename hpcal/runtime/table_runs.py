@@ -28,7 +28,10 @@ def columns_of(job: Job, target: Target) -> Columns:
     for name, count in Counter([*job.parameters, *names]).most_common(1):
         if count > 1:
             raise BadInput(f"a table cannot have two columns called {name}: rename the statistic")
-    return Columns(list(job.parameters), names.tolist(), are_named, fixed)
+    gaps = np.zeros(length, bool) if comparison.present is None else ~comparison.present
+    optional = np.flatnonzero(gaps).tolist() if comparison.are_gaps(gaps) else []
+    optional *= len(gaps) == length
+    return Columns(list(job.parameters), names.tolist(), are_named, fixed, frozenset(optional))
 
 
 def _implied_length(comparison: Comparison) -> int | None:
@@ -48,7 +51,7 @@ def _implied_length(comparison: Comparison) -> int | None:
 def outcome_of(table: Table, row: int, comparison: Comparison) -> Outcome:
     """How long the run took is not known."""
     where = f"line {table.lines[row]} of {table.path.name}"
-    if np.isnan(table.outputs[row, 0]):
+    if np.isnan(table.outputs[row]).all():
         return Outcome({}, np.nan, f"marked as failed in {where}")
     try:
         return Outcome(

@@ -131,7 +131,9 @@ class _Task:
             )
             try:
                 outputs = simulator.run_block(theta, len(rows), rng)
-            except FailedRun:  # one run must not take its neighbours with it
+            except FailedRun as error:  # one run must not take its neighbours with it
+                cause = error.traceback or error
+                self.traceback = self.traceback or f"{cause}\nThat call's runs are made one by one."
                 stop.check()
                 yield [outcome for single in self._singly(own) for outcome in single]
                 continue

@@ -45,15 +45,15 @@ def map_npy(path: Path) -> NDArray[Any]:
 
 
 def read_npy(path: Path, columns: Sequence[Name], key: str) -> NDArray[np.float64]:
-    """All of it, or those columns one after the other."""
+    """Those columns, or else the whole array as the only one."""
     array = map_npy(path)
     if array.dtype.kind not in "fiub":
         raise ValueError(f"holds {array.dtype}, not real numbers")
     if columns:
-        array = array.reshape(len(array), -1)
+        array = array.reshape(len(array), -1) if array.ndim else array.reshape(1, 1)
         array = array.T[choose({n + 1: n for n in range(array.shape[1])}, columns, key)]
     check_size(array.size)
-    return np.array(array, float).ravel()
+    return np.array(array if columns else np.atleast_1d(array)[None], float)
 
 
 @contextmanager
@@ -68,9 +68,8 @@ def opened_netcdf(path: Path) -> Iterator["netCDF4.Dataset"]:
     try:
         with netCDF4.Dataset(path, memory=content) as file:
             yield file
-    except (OSError, RuntimeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise ValueError(f"is cut short, or is no netCDF file ({cause})") from None
+    except (OSError, RuntimeError):
+        raise ValueError("is cut short, or is no netCDF file") from None
 
 
 def _variables(group: "netCDF4.Dataset") -> Iterator["netCDF4.Variable"]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpcal.errors import BadInput
 
-MOST_LINES = 2_000_000
+MOST_LINES = 1_000_000
 LONGEST_LINE = 2_000_000  # characters
 MOST_CELLS = 10_000_000
 LABELS = {"", "run", "member", "id", "index", "#", "unnamed: 0"}  # columns that number the rows
@@ -45,7 +45,7 @@ def as_text(content: bytes) -> str:
     """A stray byte, as in a title, spoils only its own cell."""
     text = content.decode("utf-8-sig", "replace").rstrip("\0\x1a")
     if "\0" in text:
-        raise ValueError('not UTF-8 text; from a spreadsheet, save it as "CSV UTF-8"')
+        raise ValueError('not UTF-8 text (a spreadsheet\'s "CSV UTF-8"), and not named .nc or .npy')
     return text
 
 
@@ -75,12 +75,9 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def split_all(lines: Mapping[int, str], separator: str) -> dict[int, list[str]]:
-    rows, count = {}, 0
-    for number, line in lines.items():
-        rows[number] = split(line, separator)
-        if (count := count + len(rows[number])) > MOST_CELLS:
-            raise OverLimit(f"over the limit of {MOST_CELLS} cells")
-    return rows
+    if sum(len(line.split(separator.strip(" ") or None)) for line in lines.values()) > MOST_CELLS:
+        raise OverLimit(f"over the limit of {MOST_CELLS} cells")
+    return {number: split(line, separator) for number, line in lines.items()}
 
 
 def loosely(name: str) -> str:
@@ -94,7 +91,7 @@ def to_number(cell: str) -> float | None:
     try:
         return float(cell)
     except ValueError:
-        cell = cell.replace("−", "-").lower().replace("d", "e")
+        cell = cell.replace("−", "-").replace("–", "-").lower().replace("d", "e")
     # Fortran leaves out the letter before an exponent of three digits.
     parts = _LONG_EXPONENT.fullmatch(cell)
     try:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from hpcal.arrays import Floats
+from hpcal.tables.arrays import check_size
 from hpcal.tables.cells import (
     COMMENT,
     LABELS,
@@ -26,11 +27,14 @@ from hpcal.tables.names import MONTH_NAME, TIME_NAMES, Name, named_columns
 SAMPLE = 200  # lines that decide the layout
 _FILLER = re.compile(r'[\s,;|"]*|[\s,;|"]*(?:-[\s,;|"]+)+-[\s,;|"]*|[\s|+:]*[-=_]{3}[-=_\s|+:]*')
 _VALUE = re.compile(
-    rf"[-+−]?[.,]?\d[-+−\d.,:/*\sdetz]*|\*+[-+\d.*]+|[+-]?inf(inity)?|[\d\s./-]*({MONTH_NAME})[\d\s.,/-]*\d",
+    rf"[-+−–]?[.,]?\d[-+−\d.,:/*\sdetz]*|\*+[-+\d.*]+|[+-]?inf(inity)?|[\d\s./-]*({MONTH_NAME})[\d\s.,/-]*\d",
     re.IGNORECASE,
 )
-_STARTS_AS_NUMBER = re.compile(r"[-+−<>]?[.,]?\d")
-_TWO_NUMBERS = re.compile(r"\d\s+[-+−]?[\d.,]+([ed][-+]?\d+)?$", re.IGNORECASE)
+_STARTS_AS_NUMBER = re.compile(r"[-+−–<>]?[.,]?\d")
+_SPOILT_NUMBER = re.compile(r"[-+−–<>]?[.,]?\d\S*|\S?\d*[.,]\d+\S?")
+_REMARK = re.compile(r"(?<=\d)\s+# .*")
+_ONE_COMMA = re.compile(r"\s*([-+−–]?\d+)(,\d+(?:e[-+]?\d+)?)?\s*", re.IGNORECASE)
+_TWO_NUMBERS = re.compile(r"\d\s+[-+−–]?[\d.,]+([ed][-+]?\d+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,13 @@ class Table:
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """(rows, columns), with NaN where a cell is empty or says that it is missing."""
+        check_size(len(self.rows) * len(columns))
         chosen = {line: [row[c] for c in columns] for line, row in self._even_rows.items()}
         return self._numbers(chosen).reshape(len(chosen), len(columns))
 
     def every_number(self) -> Floats:
         """In reading order, without labels. Lines may differ in length."""
+        check_size(sum(map(len, self.rows.values())))
         columns = self.value_columns
         if len(columns) < self.width:
             return self.numbers(columns).ravel()
@@ -119,6 +125,33 @@ def _trimmed(row: list[str]) -> list[str]:
     return row[: max((place for place, cell in enumerate(row, 1) if cell), default=0)]
 
 
+def _has_decimal_commas(lines: list[str], may_be_typed: bool) -> bool:
+    """Whether lines such as 3,14 are one column, and not two of whole numbers."""
+    first = next((n for n, line in enumerate(lines) if _ONE_COMMA.fullmatch(line)), len(lines))
+    rows = [row for line in _sample(lines[first:]) if (row := _ONE_COMMA.fullmatch(line))]
+    if 2 * len(rows) <= len(_sample(lines[first:])) or not any(row[2] for row in rows):
+        return False
+    above = lines[first - 1] if first else ""
+    if re.fullmatch(r"[^,]*,[^,\s][^,]*", above) or loosely(above.split(",")[0]) in TIME_NAMES:
+        return False  # a header of two names
+    if not all(row[2] for row in rows) or any(
+        row[1] == "-0" or (len(row[2]) > 2 and row[2][1] == "0") for row in rows
+    ):
+        return may_be_typed or bool(above)
+    steps = {*np.diff([int(to_number(row[1]) or 0) for row in rows]).tolist()}
+    is_counted = len(rows) > 2 and len(steps) == 1 and steps != {0}
+    if not (above or (may_be_typed and len(rows) > 1)) or (
+        is_counted and (not above or "," in above)
+    ):
+        return False
+    if is_counted or "," in above:
+        raise ValueError(
+            f"the comma in {rows[0][0].strip()} may mark decimals, or part two columns: use "
+            "decimal points, or a header like year,value"
+        )
+    return True
+
+
 def _separator(lines: list[str]) -> str:
     """The one that gives most lines the most numbers. Commas may also be decimal ones."""
     sample, top = _sample(lines), lines[:SAMPLE]
@@ -135,12 +168,7 @@ def _separator(lines: list[str]) -> str:
             for line in top
         )
         is_spaced = 2 * sum(any(map(_TWO_NUMBERS.search, row)) for row in rows) > len(rows)
-        is_one_column = any(not re.search(r"[\s,\d]", line.strip()) for line in top) and all(
-            re.fullmatch(r"\s*[-+−]?\d+,\d+(e[-+]?\d+)?\s*", line, re.IGNORECASE)
-            for line in numeric
-            if separator in line
-        )
-        if has_names or not (is_spaced or is_one_column):
+        if has_names or not is_spaced:
             return separator
     return " "
 
@@ -174,7 +202,9 @@ class _Shape:
 
     def is_clean(self, row: list[str]) -> bool:
         cells = self._deciding(row)
-        return self.fits(row) and bool(cells) and all(map(_is_value, cells)) and not _names(row)
+        if _names(row) or _is_span(row, self):
+            return False
+        return self.fits(row) and bool(cells) and all(map(_is_value, cells))
 
     def is_like_a_row(self, row: list[str]) -> bool:
         """A faulty row must not pass for a title or a footer."""
@@ -182,7 +212,7 @@ class _Shape:
             return False
         if len(cells) == 1 and self.filled > 12:
             return False  # the missing-value mark under a year to a row
-        if len(_trimmed(row)) == 1 and " " not in row[0] and _STARTS_AS_NUMBER.match(row[0]):
+        if len(_trimmed(row)) == 1 and _SPOILT_NUMBER.fullmatch(row[0]):
             return True
         starts_well = _STARTS_AS_NUMBER.match(cells[0]) or _is_value(cells[0])
         return bool(starts_well) and 2 * sum(map(_is_value, cells)) >= len(cells)
@@ -190,17 +220,33 @@ class _Shape:
 
 def _names(row: list[str]) -> bool:
     """Whether it is a header, though it may hold numbers: months or depths, or pandas' count."""
-    is_counted = len(row) > 1 and row == ["", *map(str, range(len(row) - 1))]
+    first = len(row) == 13 and row[1] == "1"
+    is_counted = len(row) > 1 and row == ["", *map(str, range(first, first + len(row) - 1))]
     return is_counted or (loosely(row[0]) in TIME_NAMES and len(row) > 1)
 
 
-def find_table(lines: Sequence[str], wanted: Sequence[Name] = ()) -> Table:
-    """The `wanted` columns help to tell the header from a title or a row of units."""
+def find_table(lines: Sequence[str], wanted: Sequence[Name], may_be_typed: bool = False) -> Table:
+    """The `wanted` columns help to tell the header from a title or a row of units.
+
+    Only where it `may_be_typed` is 3,14 one number without a header to say so.
+    """
     filled = {n: line for n, line in enumerate(lines, 1) if not _FILLER.fullmatch(line)}
     comments = {n: line.lstrip("# \t") for n, line in filled.items() if COMMENT.match(line)}
-    plain = {n: line for n, line in filled.items() if n not in comments}
-    separator = _separator([*plain.values()])
-    rows = split_all(plain, separator)
+    plain = {
+        n: _REMARK.sub("", line) if "#" in line else line
+        for n, line in filled.items()
+        if n not in comments
+    }
+    if sum('"' in line for line in plain.values()) <= 1:  # so pandas writes a lone empty cell
+        plain = dict(
+            sorted((plain | {n: "NA" for n, x in enumerate(lines, 1) if x == '""'}).items())
+        )
+    texts = [*plain.values()]
+    is_one_column = 2 not in wanted and _has_decimal_commas(texts, may_be_typed)
+    separator = " " if is_one_column else _separator(texts)
+    rows = (
+        {n: [x.strip()] for n, x in plain.items()} if is_one_column else split_all(plain, separator)
+    )
     shape = _Shape.of([*rows.values()])
     first = next((n for n, row in rows.items() if shape.is_clean(row)), None)
     if first is None:
@@ -210,6 +256,8 @@ def find_table(lines: Sequence[str], wanted: Sequence[Name] = ()) -> Table:
     top = itertools.islice((row for n, row in rows.items() if first <= n <= last), SAMPLE)
     is_counted = last > first and all(row[0] == str(n) for n, row in enumerate(top, 1))
     start, header = _header(above, shape, is_counted, wanted)
+    if separator != " " and (line := max(above, default=0)) > start and line in rows:
+        _check_is_no_header(line, _trimmed(rows[line]), shape, wanted)
     body = {
         n: row
         for n, row in rows.items()
@@ -224,7 +272,8 @@ def find_table(lines: Sequence[str], wanted: Sequence[Name] = ()) -> Table:
 
 def _is_span(row: list[str], shape: _Shape) -> bool:
     """The first and last year, above a table with a year to a row."""
-    return len(_trimmed(row)) == 2 and shape.filled > 12
+    years = _trimmed(row)
+    return shape.filled > 12 and len(years) == 2 and all(re.fullmatch(r"\d{4}", x) for x in years)
 
 
 def _header(
@@ -233,7 +282,6 @@ def _header(
     """Its line and its names, or 0 and none."""
     known = TIME_NAMES | {loosely(str(name)) for name in wanted}
     best: tuple[int, int, list[str]] = (0, 0, [])
-    misfit = None
     for line, row in above.items():
         if not (names := _trimmed(row)) or shape.is_like_a_row(row):
             continue
@@ -242,11 +290,15 @@ def _header(
             names = ["", *names]  # R gives the rows' names no column name
         if shape.filled <= len(names) <= shape.cells:
             best = max(best, (score, line, names))
-        elif len(names) > 1 and (loosely(names[0]) in known or 2 * score >= len(names)):
-            misfit = line, len(names)
-    if misfit and misfit[0] > best[1] and misfit[0] == max(above):
-        raise ValueError(
-            f"the header in line {misfit[0]} has {misfit[1]} names, and the rows have "
-            f"{shape.filled} cells. Put names with spaces, and numbers with commas, in quotes"
-        )
     return best[1:]
+
+
+def _check_is_no_header(line: int, names: list[str], shape: _Shape, wanted: Sequence[Name]) -> None:
+    """Rows of another length than their header have cells that split, as at a decimal comma."""
+    known = TIME_NAMES | {loosely(name) for name in wanted if isinstance(name, str)}
+    is_other = len(names) > 1 and not shape.filled <= len(names) <= shape.cells
+    if is_other and known & {*map(loosely, names)}:
+        raise ValueError(
+            f"the header in line {line} has {len(names)} names, and the rows have {shape.filled} "
+            "cells. Put a number with a comma in quotes"
+        )

@@ -8,15 +8,18 @@ import numpy as np
 from hpcal.arrays import Floats, Mask
 
 MISSING_TEXT = re.compile(
-    r"|n/?a|n\.[ad]\.|nd|[+-]?nan|null|none|miss(ing)?|[-–—.?_*]+|#[a-z/0]+[!?]?", re.IGNORECASE
+    r"|(?-i:M)|n/?a|n\.[ad]\.|nd|[+-]?nan|null|none|miss(ing)?|[-–—.?_*]+|#[a-z/0]+[!?]?",
+    re.IGNORECASE,
 )
 _NETCDF_FILLS = 9.96921e36, -9.96921e36, -32767, -32768, -2147483647, -2147483648
 _HUGE = 1e20, 1e30, 1e32, 1e33, 1e34, 1e35, 1e36, 9.99e8, 9.999e20
 _NINES = 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999
 # No model gives one of these by chance.
 FILL_VALUES = np.array([-999, *_NETCDF_FILLS, *_HUGE, *np.negative([*_HUGE, *_NINES])], float)
-_USUAL_MARKS = np.array([*FILL_VALUES, -99.9, -99.99, -99.999, *_NINES])
-_POSSIBLE_MARKS = np.array([-9.9, -9.99, -9.999, 9.99, -99, 99, 99.9, 99.99, 999])
+# Runs of nines and the like. The shorter ones are often real values.
+_USUAL = re.compile(r"-99\.9+|-?999\.9+|-999|-?9{4,}(\.9+)?|-[78]{4,}|32767|-?1e\+[1-9]\d")
+_POSSIBLE = re.compile(r"-9\.9+|9\.99+|-?99|99\.9+|999|-(666|777|888)|8888")
+_BEYOND_ALL = 1e19  # no such value stands among small ones
 ENOUGH_TO_JUDGE = 12  # other values
 
 
@@ -26,23 +29,36 @@ def are_among(values: Floats, marks: Floats | Sequence[float]) -> Mask:
         return np.isin(values, [*marks, *np.array(marks, np.float32).tolist()])
 
 
+def _spelt_like(values: Floats, pattern: re.Pattern[str]) -> Mask:
+    """To the seven digits of single precision."""
+    distinct = np.unique(values).tolist()
+    return np.isin(values, [x for x in distinct if pattern.fullmatch(f"{x:.7g}")])
+
+
 def without_marks(values: Floats, declared: Sequence[float], stated: list[float] | None) -> Floats:
     """With NaN for each mark: those that the file declares or the job states, and the usual ones.
 
-    A number such as -99.9 is a mark if it stands apart from the other values.
+    A number such as -99.9 is a mark if it stands far from the other values.
     """
     if stated == []:
         return values
     values = np.where(are_among(values, [*declared, *(stated or [])]), np.nan, values)
-    is_usual, is_possible = are_among(values, _USUAL_MARKS), are_among(values, _POSSIBLE_MARKS)
+    sizes = np.abs(values)
+    is_usual = are_among(values, FILL_VALUES) | _spelt_like(values, _USUAL)
+    if (sizes[sizes > 0] < 1e12).any() and not ((sizes >= 1e12) & (sizes <= _BEYOND_ALL)).any():
+        is_usual |= np.isfinite(values) & (sizes > _BEYOND_ALL)
+    is_possible = _spelt_like(values, _POSSIBLE)
     others = values[~(is_usual | is_possible | np.isnan(values))]
     low, high = (others.min(), others.max()) if len(others) else (0, 0)
-    beyond = np.maximum(low - values, values - high)
-    is_apart = beyond > high - low
-    is_mark = is_usual & (beyond > 0) | is_possible & is_apart & (len(others) >= ENOUGH_TO_JUDGE)
+    beyond, is_lone_negative = np.maximum(low - values, values - high), (values < 0) & (low >= 0)
+    is_apart = (beyond > high - low) | is_lone_negative
+    is_far = (beyond > max(high - low, min(abs(low), abs(high)) / 2)) | (
+        is_lone_negative & (values <= -99)
+    )
+    is_mark = is_far & (is_usual | is_possible & (len(others) >= ENOUGH_TO_JUDGE))
     is_unclear = (is_usual | is_possible & is_apart) & ~is_mark
     if is_unclear.any() and stated is None and not declared:
-        value = f"{values[is_unclear][0]:g}"
+        value = f"{values[is_unclear][0]:.7g}"
         raise ValueError(
             f"{value} may be a value, or mark a missing one: set observations.missing = {value}, "
             "or missing = [] if every number is a value"

@@ -1,5 +1,6 @@
 """What columns and months are called, and which column a job means."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -16,6 +17,7 @@ YEAR_NAMES = {"year", "years", "yr", "yyyy", "yy"}
 MONTH_NAMES = {"month", "months", "mon", "mo", "mm", "mth", "seas", "season"}
 DAY_NAMES = {"day", "dd", "dy"}
 HOUR_NAMES = {"hour", "hr", "hh"}
+MINUTE_NAMES = {"minute", "minutes", "min"}
 DATE_NAMES = {"date", "datetime", "time", "timestamp", "yyyymm", "yearmonth", "yyyymmdd"}
 TIME_NAMES = YEAR_NAMES | MONTH_NAMES | DAY_NAMES | DATE_NAMES
 
@@ -37,6 +39,7 @@ def named_columns(header: Sequence[str], columns: Sequence[int]) -> dict[Name, i
     anomalies = [column for column, key in keys.items() if key == "anom"]
     is_noaa = len(anomalies) > 1 or any(keys.get(c - 1, "").startswith("nino") for c in anomalies)
     are_paired = is_noaa and all(keys.get(c - 1, "anom") != "anom" for c in anomalies)
+    counts = Counter(header)
     choices: dict[Name, int] = {}
     for column in columns:
         name = header[column] if header else ""
@@ -45,7 +48,7 @@ def named_columns(header: Sequence[str], columns: Sequence[int]) -> dict[Name, i
         elif is_noaa and column not in anomalies:
             choices[f"{name} total"] = column
         else:
-            choices[name if name and header.count(name) == 1 else column + 1] = column
+            choices[name if name and counts[name] == 1 else column + 1] = column
     if len(anomalies) == 1 and are_paired:
         choices[header[anomalies[0]]] = anomalies[0]
     return choices

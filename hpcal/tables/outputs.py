@@ -23,25 +23,26 @@ _D_AS_E = bytes.maketrans(b"dD", b"ee")
 
 
 def read_output(path: Path, wanted: Sequence[Name], skip: int) -> Floats:
-    """Each column or variable in turn, without its first values. NaN stands for a missing one."""
+    """Each column or variable in turn, without its first rows. NaN stands for a missing one."""
     if not path.stat().st_size:
         raise ValueError("is empty")
     series: list[Floats]
     if arrays.is_netcdf(path):
         with arrays.opened_netcdf(path) as file:
             variables = arrays.chosen_variables(file, wanted, "model.variable")
-            series = [arrays.values_of(variable).ravel() for variable in variables]
+            series = [np.atleast_1d(arrays.values_of(variable)) for variable in variables]
     elif arrays.is_npy(path):
-        series = [*arrays.read_npy(path, wanted, "model.column").reshape(len(wanted) or 1, -1)]
+        series = [*arrays.read_npy(path, wanted, "model.column")]
     else:
         series = _from_text(read_bytes(path, LARGEST_TEXT), wanted)
-    if not len(values := np.concatenate([each[skip:] for each in series])):
+    if not len(values := np.concatenate([each[skip:].ravel() for each in series])):
         raise ValueError("holds no numbers" + f" after the first {skip}" * bool(skip))
     values[are_among(values, FILL_VALUES)] = np.nan
     return values
 
 
 def _from_text(content: bytes, wanted: Sequence[Name]) -> list[Floats]:
+    _check_last_number(content)
     if not (wanted or content.translate(None, _PLAIN)):
         cells = content.translate(_D_AS_E).split(None, arrays.MOST_VALUES)
         arrays.check_size(len(cells))
@@ -53,9 +54,19 @@ def _from_text(content: bytes, wanted: Sequence[Name]) -> list[Floats]:
     table = find_table(lines_of(as_text(content)), wanted)
     columns = _columns(table, wanted)
     _check_overflow(table, columns)
-    series = [table.every_number()] if columns is None else [*table.numbers(columns).T]
-    arrays.check_size(sum(map(len, series)))
-    return series
+    return [table.every_number()] if columns is None else [*table.numbers(columns).T]
+
+
+def _check_last_number(content: bytes) -> None:
+    """In a fixed format, it shows if the file ends before that number does."""
+    *lines, last = [line.split() for line in content[-2000:].replace(b",", b" ").split(b"\n")]
+    above = [line[-1] for line in lines[-9:] if line] if len(lines) > 1 else last[-9:-1]
+    if not last or content[-1:].isspace() or len(above := above[1:]) < 2:
+        return
+    own, *shapes = (re.sub(rb"[\d+-]", b"0", x.lstrip(b"+-")) for x in (last[-1], *above))
+    is_fixed = len({*shapes}) == 1 and re.search(rb"\.\d+0(e|$)|[ED]|e\+0", b"\n".join(above), re.M)
+    if is_fixed and own != shapes[0] and shapes[0].startswith(own):
+        raise ValueError(f"it is cut short, within its last number, {last[-1].decode()}")
 
 
 def _columns(table: Table, wanted: Sequence[Name]) -> list[int] | None:

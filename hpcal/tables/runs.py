@@ -22,7 +22,7 @@ from hpcal.tables.cells import (
     to_number,
     with_decimal_points,
 )
-from hpcal.tables.marks import FILL_VALUES, are_among
+from hpcal.tables.marks import FILL_VALUES, MISSING_TEXT, are_among
 
 LARGEST_TEXT = 150_000_000  # bytes
 MOST_TITLE_LINES = 50
@@ -39,6 +39,7 @@ class Columns:
     outputs: list[str]  # empty if only a run can tell how many
     are_named: bool  # by the job, so that their order is no guide
     fixed: dict[str, float] = field(default_factory=dict)
+    gaps: frozenset[int] = frozenset()  # the outputs that a run may lack
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Table:
     path: Path
     lines: Integers
     theta: Floats  # (n, p)
-    outputs: Floats  # (n, values); NaN for a failed run
+    outputs: Floats  # (n, values); all NaN for a failed run
     remarks: list[str]
 
 
@@ -87,6 +88,9 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     made = {n: row for n, row in rows.items() if {row[i].lower() for i in places[count:]} - _EMPTY}
     fixed = {_key(name): value for name, value in columns.fixed.items()}
     held = [i for i, name in enumerate(header) if _key(name) in fixed and i not in places]
+    for row in made.values():
+        for place in (places[count + gap] for gap in columns.gaps):
+            row[place] = f"{FILL_VALUES[0]:g}" if MISSING_TEXT.fullmatch(row[place]) else row[place]
     numbers = _numbers(made, header, held + places, len(held) + count, separator)
     values, theta, outputs = np.split(numbers, [len(held), len(held) + count], axis=1)
     for line, row in zip(made, values, strict=True):
@@ -96,7 +100,8 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
                     f"line {line}: {name} is {value:g}, "
                     f"and the job holds it at {fixed[_key(name)]:g}"
                 )
-    outputs[are_among(outputs, FILL_VALUES).any(axis=1)] = np.nan
+    outputs[are_among(outputs, FILL_VALUES)] = np.nan
+    outputs[np.isnan(np.delete(outputs, [*columns.gaps], axis=1)).any(axis=1)] = np.nan
     return Table(path, np.array([*made], int), theta, outputs, remarks)
 
 

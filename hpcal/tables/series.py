@@ -10,17 +10,20 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.tables import arrays
-from hpcal.tables.cells import loosely, read_lines, to_number
-from hpcal.tables.dates import Dates, find_dates, month_number, whole_numbers, year_column
+from hpcal.tables.cells import listed, loosely, read_lines, to_number
+from hpcal.tables.dates import Dates, month_number, of_years
 from hpcal.tables.layout import Table, find_table
-from hpcal.tables.names import SEASONS, Name, choose
+from hpcal.tables.names import SEASONS, TIME_NAMES, Name, choose
+from hpcal.tables.time_columns import TimeColumns, year_column, years_in
 
 LARGEST_TEXT = 50_000_000  # bytes
-_NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
+# A small positive number after "missing values" would be their count.
+_MARK = r"(?:-\d+|\d{3,}|9+(?=\.9)|\d(?=[.\d]*e))(?:[.,]\d+)?(?:e[-+]?\d+)?"
 _DECLARED_MARK = re.compile(
-    rf"(?:missing|fill|no.?data)[ _]?(?:values?|data|flag)?(?: is| are)?[ :=]+"
-    rf"(?=-|9|1\S*e)({_NUMBER})"
-    rf"|^[\s\"]*((?=-|9){_NUMBER})[\s,;\"]*$",
+    r"(?:missing|fill|no.?data)[ _]?(?:values?|data|flag)?"
+    rf"(?: is| are)?(?: (?:denoted|marked|indicated|shown|given) (?:by|as|with))?[ :=]+({_MARK})"
+    rf"|(?<![\w.])({_MARK}) *(?:=|is|means|denotes|indicates) *missing"
+    rf"|^[\s\"]*((?=-|9){_MARK})[\s,;\"]*$",
     re.IGNORECASE,
 )
 
@@ -40,10 +43,10 @@ def read_series(path: Path, columns: Sequence[Name], date_format: str | None) ->
         return _from_netcdf(path, columns)
     if arrays.is_npy(path):
         values = arrays.read_npy(path, columns, "observations.column")
-        return Series(values[None, :, None], "the array")
+        return Series(values.reshape(1, -1, 1), "the array")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ValueError('is a spreadsheet: save it as "CSV UTF-8"')
-    table = find_table(read_lines(path, LARGEST_TEXT), columns)
+    table = find_table(read_lines(path, LARGEST_TEXT), columns, may_be_typed=True)
     series = _year_to_a_row(table, columns) or _time_to_a_row(table, columns, date_format)
     declared = (match for line in table.notes for match in _DECLARED_MARK.findall(line))
     return replace(series, marks=[float("".join(match).replace(",", ".")) for match in declared])
@@ -53,22 +56,50 @@ def _year_to_a_row(table: Table, wanted: Sequence[Name]) -> Series | None:
     """Its one series needs no name, but a month's column may be asked for."""
     if table.width < 13 or (year := year_column(table)) is None:
         return None
-    named = {month_number(name): column for column, name in enumerate(table.header)}
-    if all(month in named for month in range(12)):
-        columns = [named[month] for month in range(12)]
-    elif table.width == 13 and not year and (not table.header or _names_months(table.header)):
-        columns = [*range(1, 13)]
-    else:
+    if not (columns := _month_columns(table, year)):
         return None
     header = [*map(loosely, table.header)]
     if any(isinstance(name, int) or loosely(name) in header for name in wanted):
         return None
     last = max(table.rows)
     table = replace(table, rows=table.rows | {last: table.rows[last] + [""] * table.width})
-    months = 12 * whole_numbers(table, year, "a year", range(100_000))[:, None] + np.arange(12)
-    dates = replace(Dates.of_months(months.ravel()), are_seasons=SEASONS[0] in header)
+    months = 12 * years_in(table, year)[:, None] + np.arange(12)
+    dates = replace(
+        Dates.of_months(months.ravel()),
+        are_seasons=bool(header) and header[columns[0]] == SEASONS[0],
+    )
     lines = np.repeat([*table.rows], 12).tolist()
     return Series(table.numbers(columns).reshape(1, -1, 1), "its one series", dates, lines=lines)
+
+
+def _month_columns(table: Table, year: int) -> list[int]:
+    """From January to December. Further columns may hold the means of seasons, or of the year."""
+    for wants_seasons in False, True:
+        named = {
+            month_number(name): column
+            for column, name in enumerate(table.header)
+            if (name.lower() in SEASONS) == wants_seasons
+        }
+        if all(month in named for month in range(12)):
+            columns = [named[month] for month in range(12)]
+            if np.sum(np.diff(columns) != 1) == 1:
+                raise ValueError(
+                    "its rows do not begin with January, so each month's year is unclear"
+                )
+            return columns
+    if year or (table.header and not _names_months(table.header)):
+        return []
+    return [*range(1, 13)] if table.width == 13 or _ends_with_the_year(table) else []
+
+
+def _ends_with_the_year(table: Table) -> bool:
+    if table.width != 14:
+        return False
+    rows = np.array(
+        [[to_number(c.replace(",", ".")) for c in row[1:14]] for row in table.sample], float
+    )
+    totals, slack = rows[:, :12].sum(axis=1), rows[:, :12].std(axis=1) / 10
+    return any(np.mean(np.abs(totals - n * rows[:, 12]) <= 12 * slack) > 0.7 for n in (1, 12))
 
 
 def _names_months(header: list[str]) -> bool:
@@ -77,16 +108,15 @@ def _names_months(header: list[str]) -> bool:
 
 
 def _time_to_a_row(table: Table, wanted: Sequence[Name], date_format: str | None) -> Series:
-    dates, times = find_dates(table, date_format)
-    asked = {loosely(str(name)) for name in wanted}
-    times = [c for c in times if not (table.header and loosely(table.header[c]) in asked)]
+    finder = TimeColumns(table, wanted)
+    dates, times = finder.dates(date_format), finder.taken
     choices = table.choices(wanted, times)
     if len(table.rows) == 1 and not (wanted or dates):
         columns = [*choices.values()]
     else:
         columns = choose(choices, wanted, "observations.column")
     names = {column: name for name, column in choices.items()}
-    name = ", ".join(f"column {names[column]}" for column in columns)
+    name = f"column{'s' * (len(columns) > 1)} {listed([str(names[c]) for c in columns])}"
     values = table.numbers(columns)
     if times and not dates:
         values = values[_in_order(table, times)]
@@ -111,13 +141,29 @@ def _from_netcdf(path: Path, wanted: Sequence[Name]) -> Series:
         values = np.array([arrays.values_of(variable) for variable in variables])
         store = xarray.backends.NetCDF4DataStore(group, autoclose=False)
         dataset = xarray.open_dataset(store, decode_times=False, decode_timedelta=False)
-        for time in dataset.variables.values():
-            is_time = " since " in str(time.attrs.get("units", "")).lower()
-            if is_time and time.ndim == 1 and time.dims[0] in dimensions:
-                values = np.moveaxis(values, 1 + dimensions.index(time.dims[0]), 1)
+        if not values.size:
+            raise ValueError(f"{name} is empty")
+        along = {
+            str(k): v
+            for k, v in dataset.variables.items()
+            if v.ndim == 1 and v.dims[0] in dimensions
+        }
+        for key in sorted(along, key=lambda key: (key not in dimensions, key.lower() != "time")):
+            time, dates = along[key], None
+            if " since " in str(time.attrs.get("units", "")).lower():
                 dates = _netcdf_dates(time, dataset.variables.get(time.attrs.get("bounds")))
+            elif key.lower() in TIME_NAMES and _are_years(time.values):
+                dates = of_years(time.values.astype(float))
+            if dates:
+                values = np.moveaxis(values, 1 + dimensions.index(time.dims[0]), 1)
                 return Series(values.reshape(*values.shape[:2], -1), name, dates)
-        return Series(values.reshape(len(values), -1, 1), name, has_times="time" in dimensions)
+        has_times = bool({*map(str.lower, dimensions)} & TIME_NAMES)
+        return Series(values.reshape(len(values), -1, 1), name, has_times=has_times)
+
+
+def _are_years(times: Any) -> bool:
+    is_plausible = times.dtype.kind in "fiu" and ((times >= 1600) & (times < 2400)).all()
+    return bool(is_plausible) and len(np.unique(times)) == len(times)
 
 
 def _netcdf_dates(time: Any, bounds: Any) -> Dates:

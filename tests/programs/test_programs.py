@@ -15,6 +15,9 @@ from support import STANDARD_NORMAL, command, draws_of, run_command, wait_until
 from watched import LAUNCHES, is_gone
 
 import hpcal
+from hpcal.job.job import load_job
+from hpcal.models.program.process import Slot
+from hpcal.runtime.placement import slots
 
 NASTY = """-a b 'c' "d" $(touch pwned) `touch pwned` {x} é;"""
 GOOD = 'echo "$1" >out.txt; echo 1 >>out.txt'
@@ -173,8 +176,10 @@ def test_a_program_that_changes_is_another_model(tmp_path):
         ({"output": "in/out.txt", "links": "in"}, "all runs would share in/out.txt"),
         ({"copies": "absent"}, "line 3: .*absent does not exist"),
         ({"copies": "."}, "inside a run's own folder|holds the job"),
-        ({"namelist": "model"}, "no namelist group|cannot be read as a namelist"),
-        ({"length": 3}, "gives 3 values a run, but the observations have 2"),
+        ({"namelist": "model"}, "line 3: .*no namelist group"),
+        ({"fixed.c": 1}, "line 3: model.fixed: c does not reach"),
+        ({"output": "{seed}.txt"}, "line 2: .* takes no"),
+        ({"length": 3}, r"line \d: .*gives 3 values a run, but the observations have 2"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -183,6 +188,41 @@ def test_a_faulty_job_is_refused_before_any_run(tmp_path, model, message):
     with pytest.raises(hpcal.BadInput, match=message):
         hpcal.calibrate(job_in(tmp_path, 'touch "$HERE/ran"', **model))
     assert {path.name for path in tmp_path.iterdir()} == {"in", "model", "job.toml"}
+
+
+def test_an_argument_that_names_an_inputs_original_gets_the_runs_own(tmp_path):
+    (folder := tmp_path / "job").mkdir()
+    (tmp_path / "in.txt").write_text("{x}")
+    words = ["./model", "../in.txt", f"--in={tmp_path}/in.txt"]
+    job = job_in(
+        folder, "echo $(cat $1) $(cat ${2#*=}) >out.txt", command=words, templates="../in.txt"
+    )
+    assert simulated(job, values={"x": 0.5})["output"].values.tolist() == [[0.5, 0.5]]
+
+
+def test_a_whole_run_directory_may_be_copied_but_for_its_links(tmp_path):
+    (tmp_path / "case/big").mkdir(parents=True)
+    for name in "small", "big/data", "out.txt":
+        (tmp_path / "case" / name).write_text("1\n")
+    body = "test -L big -a ! -L small -a ! -e out.txt && cat small big/data >out.txt"
+    job = job_in(tmp_path, body, **{'copies."."': "case", "links.big": "case/big"})
+    assert simulated(job)["output"].values.tolist() == [[1, 1]]
+
+
+def test_other_linked_data_make_another_job(tmp_path):
+    for number, name in enumerate("ab"):
+        (tmp_path / name).mkdir()
+        with (tmp_path / f"{name}.nc").open("wb") as file:
+            file.seek(150_000_000)
+            file.write(bytes([number]))
+    jobs = (job_in(tmp_path, **{"links.data": name}) for name in ("a", "b", "a.nc", "b.nc"))
+    assert len({str(load_job(job).identity()) for job in jobs}) == 4
+
+
+@pytest.mark.parametrize(("share_a_node", "threads"), [(True, 2), (False, 8)])
+def test_local_workers_share_their_tasks_cores(tmp_path, monkeypatch, share_a_node, threads):
+    monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": "8", "SLURM_CPUS_ON_NODE": "8"})
+    assert slots(load_job(job_in(tmp_path)).model, 4, share_a_node) == [Slot((), threads)] * 4
 
 
 def test_a_script_saved_on_windows_is_explained(tmp_path):

@@ -21,7 +21,7 @@ $run seed=1, gain=2, steps = 10 $end
 
 
 def filled(text, **values):
-    texts, _ = with_places({"a.nml": text}, values)
+    texts, *_ = with_places({"a.nml": text}, values)
     return Template.of(texts["a.nml"], values).filled(values)
 
 
@@ -45,9 +45,37 @@ def test_a_namelist_changes_in_one_value_only(name, old, new, newline):
     assert filled(text, **{name: 0.25}) == text.replace(old, new)
 
 
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("&a d=3*1. d(2)=5.,@ /", "d(3)"),
+        ("&a t(1,2)=5.,@ /", "t(2,2)"),
+        ("&a d=,,@ /", "d(3)"),
+        ("&a d=2*,@ /", "d(3)"),
+        ("&a x=1, x=@ /", "x"),
+        ("For the R&D run & others: x=3\n&a x=@ /", "x"),
+        ("&a s='a/\nb''s', big=20000*0, x=@ /", "x"),
+        ("&a o(2)%drag=@, o(1)%drag=1 /", "o(2)%drag"),
+        ("&a khdif = @, /", "khdif(1)"),
+        (" &a y=1\n &\n# x=2\n &b\n x=@\n &end", "x"),
+        ("&a y=1\n&b x=@ / &c z=1 /", "x"),
+    ],
+)
+def test_the_value_that_fortran_reads_is_the_one_that_is_set(text, name):
+    assert filled(text.replace("@", "7."), **{name: 0.25}) == text.replace("@", "0.25")
+
+
+def test_a_place_adds_to_the_variable_and_counts_only_outside_comments():
+    assert (
+        filled("&p a=1. c={a} d=50*1. /", a=2.0, **{"d(2)": 3.0})
+        == "&p a=2.0 c=2.0 d=1., 3.0, 48*1. /"
+    )
+    assert with_places({"f": "&p x=1 ! {a}\n/"}, ["a", "x"])[1] == {"x"}
+
+
 def test_a_namelist_may_name_the_place_itself():
-    text = "&a x = 1, iseed = {seed}, gamma = {x:.2f} /"
-    assert filled(text, x=0.5, seed=7) == "&a x = 1, iseed = 7, gamma = 0.50 /"
+    text = "&a y = 1, iseed = {seed}, gamma = {x:.2f} /"
+    assert filled(text, x=0.5, seed=7) == "&a y = 1, iseed = 7, gamma = 0.50 /"
 
 
 @pytest.mark.parametrize(

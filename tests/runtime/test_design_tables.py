@@ -73,6 +73,16 @@ def test_failed_runs_and_runs_of_ones_own_are_stored(ask):
     assert "line 2 of results.csv" in design.status.warnings[0]
 
 
+def test_a_run_may_lack_what_the_observations_lack(tmp_path, ask):
+    (record := tmp_path / "record.txt").write_text("1\n2\nNA\n3\n4\n")
+    job = JOB | {"observations": {"file": record, "noise_sd": 0.1}}
+    rows = answered(ask(job=job))
+    rows[0][6], rows[1][6], rows[2][6], rows[3][5] = "", "NaN", -999, "NaN"
+    for _ in range(2):
+        status = ask(rows, job).status
+        assert (status.simulations, status.failed) == (6, 1)
+
+
 def test_a_whole_batch_may_fail(ask):
     design = ask([[*row[:4], "failed"] for row in answered(ask())])
     while design.file:

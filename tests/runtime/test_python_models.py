@@ -41,7 +41,7 @@ def simulated(folder, draws, workers=None, **model):
     return xarray.load_dataset(hpcal.simulate(job, folder / "out.nc", draws=draws, workers=workers))
 
 
-def test_a_batched_model_fails_run_by_run_and_is_the_same_on_any_workers(tmp_path):
+def test_a_batched_model_fails_run_by_run_and_is_the_same_on_any_workers(tmp_path, capsys):
     (path := tmp_path / "model.py").write_text(BATCHED)
     model = {"python": f"{path}:run", "batched": True, "fixed": {"held": 7}}
     runs = simulated(tmp_path, 60, **model)
@@ -50,6 +50,7 @@ def test_a_batched_model_fails_run_by_run_and_is_the_same_on_any_workers(tmp_pat
     assert (runs["failure"] == "").values.tolist() == is_sound.tolist()
     assert output[is_sound, :2].tolist() == [[value, 7] for value in x[is_sound]]
     assert len({*output[is_sound, 2]}) == is_sound.sum()
+    assert capsys.readouterr().err.count("made one by one") == 1
     calls = [*map(int, (tmp_path / "model.py.calls").read_text().split())]
     assert [size for size in calls if size > 1] == [8] * 7 + [4]
     assert simulated(tmp_path, 60, 2, timeout=60, **model)["output"].equals(runs["output"])

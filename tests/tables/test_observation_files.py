@@ -135,6 +135,13 @@ def month_end(day):
         YEARS.replace(" -99.99\n", "\n").replace("-99.99", "-999"),
         "1990 1992\n" + YEARS.replace("-99.99", "-7") + "  -7\n",
         "Year " + " ".join(calendar.month_abbr[1:]) + " Annual\n" + YEARS.replace("\n", " 3\n"),
+        "Year " + " ".join(calendar.month_abbr[1:]) + " DJF MAM\n" + YEARS.replace("\n", " 3 4\n"),
+        "1990,1992,,,,,,,,,,,\n" + separated(YEARS, ",") + "-99.99,,,,,,,,,,,,\n",
+        "," + ",".join(map(str, range(1, 13))) + "\n" + separated(YEARS, ","),
+        dated(lambda day: f"{day:%Y%m},2024-{13 - day.month:02}-05", "date,updated,other,nino34"),
+        dated("%Y,%m,2024-01-05", "year,month,updated,other,nino34"),
+        dated("%y,%m", "YY,MM,other,nino34"),
+        ISO.replace("0.13", "0.13 # a buoy").replace("-0.", "–0."),
         "Year " + " ".join(map(str, range(1, 13))) + "\n" + YEARS,
     ],
     ids=lambda text: ascii(text[:34]),
@@ -151,6 +158,11 @@ def test_dates_and_layouts_of_every_spelling_give_the_same_record(tmp_path, text
         "temperature\n1,5\n-2\n0,003\n",
         "A test\n\nvalue\n1.5\n-2\n3.0D-3",
         "1.5 -2 0.003",
+        "SST, degrees C\nNino 3.4\n1,5\n-2,0\n0,003\n",
+        "1,5\n-2,0\n0,003\n",
+        "# two\n# lines of header\n1.5\n-2\n0.003",
+        "date,time,y\n2001-01-30,18:00,-2\n2001-01-30,06:00,1.5\n2001-01-31,06:00,0.003\n",
+        "year,month,day,hour,minute,y\n2001,1,1,0,30,-2\n2001,1,1,0,0,1.5\n2001,1,1,1,0,0.003",
         "a,b,c\n1.5,-2,0.003",
         ",0\n0,1.5\n1,-2\n2,0.003\n",
         '"x"\n"1" 1.5\n"2" -2\n"3" 0.003\n',
@@ -190,6 +202,33 @@ def test_a_missing_value_is_a_gap_and_so_is_a_missing_row(tmp_path, mark):
     text = re.sub(r"1991-02.*\n", "", re.sub(r"(1990-05.*,).*", rf"\g<1>{mark}", ISO))
     expected = np.where(np.isin(np.arange(30), [2, 11]), np.nan, VALUES)
     np.testing.assert_equal(read(tmp_path, text, column="nino34").values, expected)
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["-9999.999", "-99.9999", "99999.99", "32767", "1e10", "-3.4028235e38", "-888", "M", '""'],
+)
+def test_other_publishers_marks_are_gaps_too(tmp_path, mark):
+    text = "\n".join(map(str, ["sst", *VALUES[:9], mark, *VALUES[9:]]))
+    np.testing.assert_equal(read(tmp_path, text).values, np.insert(VALUES, 9, np.nan))
+
+
+@pytest.mark.parametrize(
+    ("values", "odd"),
+    [(1013 + 4 * VALUES, 999.9), (101.3 + VALUES / 9, 99.9), (90 * VALUES**2, -9.9)],
+)
+def test_an_extreme_that_looks_like_a_mark_is_not_guessed_at(tmp_path, values, odd):
+    with pytest.raises(BadInput, match=f"{odd} may be a value, or mark"):
+        read(tmp_path, "\n".join(map(str, [*values, odd])))
+
+
+def test_other_small_numbers_beside_the_year_are_no_months(tmp_path):
+    rows = "".join(f"{1990 + n // 4},{n % 4 + 1},{n}.5\n" for n in range(12))
+    for text in "year,quarter,x\n" + rows, rows:
+        assert read(tmp_path, text, column=3).values.tolist() == [n + 0.5 for n in range(12)]
+    assert read(tmp_path, "year,mm\n1990,0.5\n1991,7", column="mm").values.tolist() == [0.5, 7]
+    days = "".join(f"{day:%Y %m %d} {day.year}.5\n" for day in pandas.date_range("1990", "1992"))
+    assert read(tmp_path, days, start=1991, end=1991).values.tolist() == [1991.5] * 365
 
 
 def test_a_number_is_a_mark_only_where_it_stands_apart_or_is_declared(tmp_path):
@@ -242,6 +281,14 @@ def test_columns_and_periods_can_be_chosen(tmp_path):
         ("time\tnino34\n1\t1,250\n2\t2,500\n", {}, "decimals or thousands"),
         ("time,nino34\n1,1\n2,2\n", {"start": 1990}, "its times are no dates"),
         (YEARS.replace(" 0.13", ""), {}, "line 1 has 12 cells"),
+        ("Counts\n1990,5\n1991,7\n1992,3\n", {}, "may mark decimals, or part two columns"),
+        ("~1.5\n2.5\n3.5\n", {"column": None}, "line 1: '~1.5' is not a number"),
+        (
+            "Year Oct Nov Dec Jan Feb Mar Apr May Jun Jul Aug Sep\n" + YEARS,
+            {},
+            "begin with January",
+        ),
+        (ISO, {"date_format": "%Y-%m-%m"}, "no format for dates"),
         (ISO.encode("utf-16"), {}, "not UTF-8"),
         ("date,nino34\n", {}, "holds no numbers"),
         ("date,nino34\n1990-01,NA\n1990-02,NA\n", {}, "every value of column nino34 is missing"),
@@ -277,6 +324,7 @@ def netcdf(path, units, times, kind="NETCDF4", bounds=None, **time_attributes):
     with netCDF4.Dataset(path, "w", format=kind) as file:
         for name, size in {"time": 30, "lat": 1, "two": 2}.items():
             file.createDimension(name, size)
+        file.createVariable("reftime", "f8", ["time"]).units = "days since 1900-01-01"
         time = file.createVariable("time", "f8", ["time"])
         time.setncatts({"units": units} | time_attributes)
         time[:] = times
@@ -297,6 +345,7 @@ EDGES = np.cumsum([0, *(calendar.monthrange(2001, day.month)[1] for day in DAYS)
     [
         ("days since 1990-03-01", [(day - DAYS[0]).days for day in DAYS], {}),
         ("days since 1990-01-01", 75 + 30 * np.arange(30), {"calendar": "360_day"}),
+        ("year A.D.", 1990 + (2.5 + np.arange(30)) / 12, {}),
         ("months since 1960-01-01", 362.5 + np.arange(30), {"kind": "NETCDF3_CLASSIC"}),
         (
             "days since 1990-03-01 00:00:00",
@@ -304,10 +353,10 @@ EDGES = np.cumsum([0, *(calendar.monthrange(2001, day.month)[1] for day in DAYS)
             {"calendar": "noleap", "bounds": np.c_[EDGES[:-1], EDGES[1:]]},
         ),
     ],
-    ids=["standard", "360_day", "months", "stamped at the end"],
+    ids=["standard", "360_day", "years", "months", "stamped at the end"],
 )
 def test_a_netcdf_record_is_unpacked_masked_and_dated(tmp_path, units, times, more):
-    record = read_file(netcdf(tmp_path / "sst.nc", units, times, **more))
+    record = read_file(netcdf(tmp_path / "sst.nc", units, times, **more), variable="SST")
     assert str(record.period) == SPAN
     np.testing.assert_allclose(record.values, np.where(np.arange(30) == 4, np.nan, VALUES))
 
@@ -315,8 +364,8 @@ def test_a_netcdf_record_is_unpacked_masked_and_dated(tmp_path, units, times, mo
 @pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])
 def test_a_download_that_broke_off_is_refused(tmp_path, kind):
     path = netcdf(tmp_path / "sst.nc", "months since 1960-01-01", range(30), kind)
-    with pytest.raises(BadInput, match="no variable 'tas'; choose from sst"):
+    with pytest.raises(BadInput, match="no variable 'tas'; choose from reftime, sst"):
         read_file(path, variable="tas")
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(BadInput, match="cut short"):
-        read_file(path)
+        read_file(path, variable="sst")

@@ -67,6 +67,7 @@ def test_fill_values_are_missing_and_a_spin_up_is_skipped(tmp_path):
 def test_npy_is_read_whole_or_by_column_and_never_unpickled(tmp_path):
     np.save(path := tmp_path / "out.npy", np.asfortranarray([[1, 2], [3, 4]], "f4"))
     assert read_output(path, [], 0).tolist() == [1, 2, 3, 4]
+    assert read_output(path, [], 1).tolist() == [3, 4]
     assert read_output(path, [2], 0).tolist() == [2, 4]
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(ValueError, match="cut short"):
@@ -95,4 +96,12 @@ def test_a_long_table_is_read_like_a_short_one(tmp_path, separator):
     assert read(tmp_path, text, "c", "a") == [*rows[:, 2], *rows[:, 0]]
     assert read(tmp_path, "\n".join(lines)) == rows.ravel().tolist()
     with pytest.raises(ValueError, match="line 42 has 2 cells"):
-        read(tmp_path, text[:-30], "a")
+        read(tmp_path, text[:-30] + "\n", "a")
+
+
+def test_a_last_number_that_broke_off_is_told_from_a_short_one(tmp_path):
+    for text in "1.25000E-03\n" * 4 + "1.25", " 123.500" * 4 + " 12":
+        with pytest.raises(ValueError, match="cut short"):
+            read(tmp_path, text)
+    assert read(tmp_path, "0.25\n0.75\n0.25\n0.75\n0.5")[-1] == 0.5
+    assert read(tmp_path, "1.25e-05\n" * 4 + "0.0")[-1] == 0

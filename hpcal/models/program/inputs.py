@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,24 +31,35 @@ class Inputs:
     scripts: list[str]  # of the texts, those that can be executed
     stamps: dict[Path, tuple[int, int] | None]  # of the files that each run reads anew
 
-    def for_parameters(self, names: Collection[str]) -> "Setup":
-        """Raises ValueError."""
+    def for_parameters(self, names: Collection[str], whole: Collection[str]) -> "Setup":
+        """The values of the `whole` ones are integers. Raises ValueError."""
         if SEED in names:
-            raise ValueError(f"a program's parameter cannot be called {SEED}, as the run's seed is")
-        known, texts, variables = [*names, SEED], self.texts, list[str]()
+            raise ValueError(f"{SEED} cannot be a program's parameter: the run's seed is so called")
+        known, texts, reached, variables = [*names, SEED], self.texts, set[str](), list[str]()
+
+        def template(text: str, where: str) -> Template:
+            with _about(where):
+                return Template.of(text, known, [*whole, SEED])
+
         if self.namelists:
             from hpcal.models.program.namelist import with_places
 
-            changed, variables = with_places({p: texts[p] for p in self.namelists}, known)
+            with _about("model.namelist"):
+                changed, reached, variables = with_places(
+                    {p: texts[p] for p in self.namelists}, known
+                )
             texts = texts | changed
         words = [
-            _template(word, known, "command")
-            if isinstance(word, str)
-            else Template([str(word)], [])
+            template(word, "model.command") if isinstance(word, str) else Template([str(word)], [])
             for word in self.words
         ]
-        setup = Setup(self, words, {p: _template(text, known, p) for p, text in texts.items()})
-        for name in (name for name in names if name not in setup.names):
+        templates = {
+            p: template(text, f"model.{'namelist' if p in self.namelists else 'templates'}: {p}")
+            for p, text in texts.items()
+        }
+        others = [*words, *(each for p, each in templates.items() if p not in self.namelists)]
+        reached |= {name for each in others for name, _ in each.places}
+        for name in (name for name in names if name not in reached):
             nearest = suggestion(name, variables)
             raise ValueError(
                 f"{name} does not reach the program: write {{{name}}} in the command or in a "
@@ -55,14 +67,15 @@ class Inputs:
                 + f"; {nearest}"
                 * (bool(variables) and nearest.endswith("?"))
             )
-        return setup
+        return Setup(self, words, templates, SEED in reached)
 
 
-def _template(text: str, names: Collection[str], where: str) -> Template:
+@contextmanager
+def _about(key: str) -> Iterator[None]:
     try:
-        return Template.of(text, names)
+        yield
     except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
+        raise ValueError(f"{key}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -70,11 +83,7 @@ class Setup:
     inputs: Inputs
     words: list[Template]
     templates: dict[str, Template]
-
-    @property
-    def names(self) -> set[str]:
-        """Those that reach the program."""
-        return {name for each in (*self.words, *self.templates.values()) for name, _ in each.places}
+    has_seed: bool
 
     def fill(self, folder: Path, values: Mapping[str, float]) -> list[str]:
         """Returns the command."""

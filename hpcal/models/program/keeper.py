@@ -51,7 +51,7 @@ def _start(words: list[str], folder: str, stdin: str, environment: dict[str, str
         return os.posix_spawn(
             words[0],
             words,
-            environment | {"PWD": folder},
+            environment,
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 1, "stdout", _NEW_FILE, 0o666),
@@ -90,10 +90,10 @@ def serve() -> None:
             os.sched_setaffinity(0, range(os.cpu_count() or 1))
         os.write(_ANSWERS, marshal.dumps(None))
         while True:
-            words, folder, stdin, timeout = marshal.load(sys.stdin.buffer)
+            words, folder, stdin, more, timeout = marshal.load(sys.stdin.buffer)
             answer: int | str | None
             try:
-                answer = _wait(_start(words, folder, stdin, environment), timeout, signals)
+                answer = _wait(_start(words, folder, stdin, environment | more), timeout, signals)
             except OSError as error:
                 answer = error.strerror
             _end_descendants()

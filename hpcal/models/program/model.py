@@ -1,5 +1,6 @@
 """One run of a program: a fresh folder, the program, its output, and what is kept of them."""
 
+import itertools
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import FailedRun, WrongLength
 from hpcal.models.program.inputs import Setup
-from hpcal.models.program.process import Keeper
+from hpcal.models.program.process import Keeper, Slot
 from hpcal.models.program.template import SEED
 from hpcal.store.workspace import Workspace
 from hpcal.tables.cells import OverLimit
@@ -26,8 +27,11 @@ if TYPE_CHECKING:
 
 LARGEST_SEED = 2**31 - 1  # Fortran's and C's default integers hold it
 CLOCK_SKEW = 2.0  # seconds between the nodes that stamp a run's files
-LAST_WORDS = 300  # characters
-_CHATTER = re.compile(r"\s*(#\d+ |at \S+$|srun:|slurmstepd|=|\W*$)|.*\bBacktrace\b")
+LAST_WORDS = 200  # characters, of each of two lines
+_CHATTER = re.compile(
+    r"\s*(#\d+ |at \S+$|slurmstepd|=|\W*$|srun:(?!.*task \d+: (?!Term|Kill|Exit)))"
+    r"|.*(\b[Bb]acktrace\b|\[0x[0-9a-f]+\]$)"
+)
 
 
 class Program:
@@ -40,7 +44,7 @@ class Program:
 
     def prepare(self, names: Sequence[str]) -> Setup:
         if (key := tuple(sorted(names))) not in self._setups:
-            self._setups[key] = self.settings.inputs.for_parameters(key)
+            self._setups[key] = self.settings.setup(key)
         return self._setups[key]
 
     def run(
@@ -49,23 +53,20 @@ class Program:
         rng: np.random.Generator,
         workspace: Workspace,
         label: str,
-        launcher: Sequence[str],
+        slot: Slot,
         accept: Callable[[dict[str, Floats]], dict[str, Floats]],
     ) -> dict[str, Floats]:
         """Each try has the same seed: a new one would favour parameters that often fail."""
         settings, setup = self.settings, self.prepare([*theta])
-        # A held value may be a count, which Fortran does not read from 100.0.
-        counts = {
-            n: int(x) for n in settings.fixed if (x := theta[n]).is_integer() and abs(x) < 1e15
-        }
+        counts = {n: int(theta[n]) for n in settings.whole_numbers if theta[n].is_integer()}
         values = {**theta, **counts, SEED: int(rng.integers(1, LARGEST_SEED))}
         tries = 0
         while True:
             tries += 1
             with workspace.fresh_folder(label) as folder:
-                words = [*launcher, *setup.fill(folder, values)]
+                words = [*slot.launcher, *setup.fill(folder, values)]
                 try:
-                    arrays = accept({"output": self._output_of(words, folder)})
+                    arrays = accept({"output": self._output_of(words, folder, slot)})
                 except FailedRun as error:
                     stop.check()  # the signal may be what ended it
                     if tries <= settings.retries:
@@ -78,12 +79,12 @@ class Program:
                     workspace.keep_sound(folder, label)
                 return arrays
 
-    def _output_of(self, words: list[str], folder: Path) -> Floats:
+    def _output_of(self, words: list[str], folder: Path, slot: Slot) -> Floats:
         settings, name = self.settings, self.settings.output
         began, path = folder.stat().st_mtime, folder / name
         if name in settings.inputs.copies or name in settings.inputs.texts:
             os.utime(path, (0, 0))  # the program is to update it
-        self.keeper.run(words, folder, settings.stdin or os.devnull, settings.timeout)
+        self.keeper.run(words, folder, settings.stdin or os.devnull, settings.timeout, slot.threads)
         if not path.is_file():
             raise FailedRun(f"the program wrote no {name}{settings.hint_of_old_output()}")
         if path.stat().st_mtime < began - CLOCK_SKEW:
@@ -115,4 +116,4 @@ def _last_words(log: Path) -> str:
         file.seek(max(log.stat().st_size - 20_000, 0))
         lines = file.read().decode(errors="replace").splitlines()
     said = (line.strip() for line in reversed(lines) if not _CHATTER.match(line))
-    return next(said, "")[:LAST_WORDS]
+    return " / ".join(line[:LAST_WORDS] for line in [*itertools.islice(said, 2)][::-1])

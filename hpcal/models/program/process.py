@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,14 @@ _JOB_VARIABLES = "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_HOSTFILE
 _UNBOUND = "OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"
 
 
+@dataclass(frozen=True)
+class Slot:
+    """The share of the machine on which one run at a time takes place."""
+
+    launcher: tuple[str, ...] = ()  # the words before the command
+    threads: int | None = None  # None where the user has set them
+
+
 def without_launcher() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(_LAUNCHER_VARIABLES)}
 
@@ -42,8 +51,6 @@ def overdue(timeout: float | None) -> FailedRun:
 
 def _environment(is_parallel: bool) -> dict[str, str]:
     environment = without_launcher()
-    if not environment.keys() & THREAD_SETTINGS:  # each core has a worker already
-        environment |= dict.fromkeys(THREAD_SETTINGS, os.environ.get("SLURM_CPUS_PER_TASK", "1"))
     if not is_parallel:
         return environment
     own = {k: v for k, v in environment.items() if not k.startswith(_JOB_VARIABLES)}
@@ -61,9 +68,19 @@ class Keeper:
             )
         self._ask(([*map(os.path.abspath, sys.path)], _environment(is_parallel), is_parallel))
 
-    def run(self, words: Sequence[str], folder: Path, stdin: str, timeout: float | None) -> None:
+    def run(
+        self,
+        words: Sequence[str],
+        folder: Path,
+        stdin: str,
+        timeout: float | None,
+        threads: int | None,
+    ) -> None:
         """Raises FailedRun. Its `stdout` and `stderr` are then files in the folder."""
-        answer = self._ask(([*words], str(folder), stdin, timeout))
+        more = {"PWD": str(folder)} | dict.fromkeys(
+            THREAD_SETTINGS if threads else (), str(threads)
+        )
+        answer = self._ask(([*words], str(folder), stdin, more, timeout))
         if isinstance(answer, str):
             raise BadInput(
                 f"cannot start {words[0]}: {answer}. A script needs a first line like #!/bin/sh, "

@@ -14,7 +14,7 @@ class Template:
     places: list[tuple[str, str]]  # a name and a format
 
     @classmethod
-    def of(cls, text: str, names: Collection[str]) -> "Template":
+    def of(cls, text: str, names: Collection[str], whole: Collection[str] = ()) -> "Template":
         """Other braces stay, since shells, awk and JSON have their own. Raises ValueError."""
         name = "|".join([*map(re.escape, names), r"[^\W\d]\w*"])
         pattern = rf"\{{(\{{(?:{name})\}})\}}|(?<!\$)\{{ ?({name}) ?(?::([^{{}}\n]{{1,20}}))?\}}"
@@ -23,7 +23,7 @@ class Template:
             escaped, name, form = found.groups("")
             texts[-1], end = texts[-1] + text[end : found.start()], found.end()
             if name in names:
-                _check_format(name, form)
+                _check_format(name, form, name in whole)
                 places.append((name, form))
                 texts.append("")
             elif escaped:
@@ -42,8 +42,8 @@ class Template:
         return "".join(parts)
 
 
-def _check_format(name: str, form: str) -> None:
-    kinds = "eEfgG" + "d" * (name == SEED)
+def _check_format(name: str, form: str, is_whole: bool) -> None:
+    kinds = "eEfgG" + "d" * is_whole
     if not re.fullmatch(rf"[<>]?[-+ ]?0?\d{{0,3}}(\.\d\d?[eEfgG]|[{kinds}])?", form):
         raise ValueError(f"{{{name}:{form}}} has no format for a number, such as 24.16e")
 
