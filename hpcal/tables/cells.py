@@ -105,7 +105,10 @@ def with_decimal_points(lines: Mapping[int, str], separator: str | None) -> list
     rows = list(lines.values())
     if not (with_commas := [number for number, row in lines.items() if "," in row]):
         return rows
-    may_group = separator != ";" and not any("," in _THOUSANDS.sub("", row) for row in rows)
+    rests = [_THOUSANDS.sub("", row) for row in rows]
+    # Semicolons go with decimal commas, unless 980 stands beside 1,250.
+    is_usual = separator == ";" and not any(re.search(r"\d\d", rest) for rest in rests)
+    may_group = not (is_usual or any("," in rest for rest in rests))
     if may_group or any("." in row for row in rows):
         raise ValueError(
             f"line {with_commas[0]}: a comma may mark decimals or thousands here; "

@@ -20,6 +20,7 @@ FILL_VALUES = np.array([-999, *_NETCDF_FILLS, *_HUGE, *np.negative([*_HUGE, *_NI
 _USUAL = re.compile(r"-99\.9+|-?999\.9+|-999|-?9{4,}(\.9+)?|-[78]{4,}|32767|-?1e\+[1-9]\d")
 _POSSIBLE = re.compile(r"-9\.9+|9\.99+|-?99|99\.9+|999|-(666|777|888)|8888")
 _BEYOND_ALL = 1e19  # no such value stands among small ones
+FAR_BELOW = 20  # times the size of any other value
 ENOUGH_TO_JUDGE = 12  # other values
 
 
@@ -57,6 +58,11 @@ def without_marks(values: Floats, declared: Sequence[float], stated: list[float]
     )
     is_mark = is_far & (is_usual | is_possible & (len(others) >= ENOUGH_TO_JUDGE))
     is_unclear = (is_usual | is_possible & is_apart) & ~is_mark
+    if (
+        len(rest := others[others > low]) >= ENOUGH_TO_JUDGE
+        and low < -FAR_BELOW * np.abs(rest).max()
+    ):
+        is_unclear |= values == low  # a publisher's own mark, such as -6999
     if is_unclear.any() and stated is None and not declared:
         value = f"{values[is_unclear][0]:.7g}"
         raise ValueError(

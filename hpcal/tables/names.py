@@ -1,5 +1,6 @@
 """What columns and months are called, and which column a job means."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
@@ -64,11 +65,21 @@ def choose(choices: Mapping[Name, Choice], wanted: Sequence[Name], key: str) -> 
     return [_chosen(choices, name, key) for name in wanted] or [*choices.values()]
 
 
+def _bare(name: str) -> str:
+    """Without its unit, or the remarks that NOAA adds."""
+    return loosely(re.split(r"[(\[]|\s+missing value", name)[0])
+
+
 def _chosen(choices: Mapping[Name, Choice], name: Name, key: str) -> Choice:
     if isinstance(name, int) and name - 1 in choices.values() and str(name) not in choices:
         return next(choice for choice in choices.values() if choice == name - 1)
-    for spelt in str, str.casefold, loosely:
-        found = [other for other in choices if spelt(str(other)) == spelt(str(name))]
+    for spelt, own in (
+        (str, str),
+        (str.casefold, str.casefold),
+        (loosely, loosely),
+        (_bare, loosely),
+    ):
+        found = [other for other in choices if spelt(str(other)) == own(str(name))]
         if len(found) == 1:
             return choices[found[0]]
         if found:

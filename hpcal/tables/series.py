@@ -117,10 +117,18 @@ def _time_to_a_row(table: Table, wanted: Sequence[Name], date_format: str | None
         columns = choose(choices, wanted, "observations.column")
     names = {column: name for name, column in choices.items()}
     name = f"column{'s' * (len(columns) > 1)} {listed([str(names[c]) for c in columns])}"
+    _check_first_row(table)
     values = table.numbers(columns)
     if times and not dates:
         values = values[_in_order(table, times)]
     return Series(values.T[:, :, None], name, dates, bool(times), [*table.rows])
+
+
+def _check_first_row(table: Table) -> None:
+    (line, first), others = next(iter(table.rows.items())), table.sample[1:]
+    is_count = not table.header and first == [*map(str, range(table.width))]
+    if is_count and others and all(re.search(r"[.,]", cell) for row in others for cell in row):
+        raise ValueError(f"line {line} may be values, or pandas' header: name the columns")
 
 
 def _in_order(table: Table, times: list[int]) -> Any:

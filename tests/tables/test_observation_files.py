@@ -140,6 +140,8 @@ def month_end(day):
         "," + ",".join(map(str, range(1, 13))) + "\n" + separated(YEARS, ","),
         dated(lambda day: f"{day:%Y%m},2024-{13 - day.month:02}-05", "date,updated,other,nino34"),
         dated("%Y,%m,2024-01-05", "year,month,updated,other,nino34"),
+        dated("%Y-%m", "Date, other, NINO34  missing value -99.99 https://example.org"),
+        dated("%Y-%m", "date,other,Niño 3.4 (°C)"),
         dated("%y,%m", "YY,MM,other,nino34"),
         ISO.replace("0.13", "0.13 # a buoy").replace("-0.", "–0."),
         "Year " + " ".join(map(str, range(1, 13))) + "\n" + YEARS,
@@ -281,6 +283,9 @@ def test_columns_and_periods_can_be_chosen(tmp_path):
         ("time\tnino34\n1\t1,250\n2\t2,500\n", {}, "decimals or thousands"),
         ("time,nino34\n1,1\n2,2\n", {"start": 1990}, "its times are no dates"),
         (YEARS.replace(" 0.13", ""), {}, "line 1 has 12 cells"),
+        ("0\n1.5\n2.5\n", {"column": None}, "line 1 may be values, or pandas' header"),
+        ("time;nino34\n1;1,250\n2;980\n", {}, "decimals or thousands"),
+        (ISO.replace("0.13", "-6999"), {}, "-6999 may be a value"),
         ("Counts\n1990,5\n1991,7\n1992,3\n", {}, "may mark decimals, or part two columns"),
         ("~1.5\n2.5\n3.5\n", {"column": None}, "line 1: '~1.5' is not a number"),
         (
