@@ -26,6 +26,7 @@ int main(void) {
 JOB = """
 model = { command = ["./model"], namelist = "in.txt", output = "out.txt" }
 parameters.x = { prior = "uniform", lower = 1, upper = 2 }
+observations = { values = [0, 1.5, 3, 4.5, 6], noise_sd = 0.5 }
 """
 PEST = """pcf
 * control data
@@ -122,6 +123,12 @@ def main() -> None:
                 "3 ranks": lambda words=words: run(under_mpi(3, *words)),
             }
             times = {name: seconds(way, 3 if runs < 10_000 else 1) for name, way in ways.items()}
+            (other := folder / f"{runs}.toml").write_text(
+                f'{JOB}method = {{ name = "eki", ensemble = {runs}, iterations = 1 }}'
+            )
+            times["calibrate"] = seconds(
+                lambda other=other: run([BIN / "hpcal", "calibrate", other])
+            )
             if options.pest and runs < 10_000:
                 times["PEST++"] = pest(folder, options.pest, runs)
             if options.ert and runs < 1000:

@@ -133,6 +133,7 @@ def test_a_batch_that_mostly_fails_stops_and_only_its_failures_are_run_again(wat
     ],
     ids=["fortran-stop", "exception"],
 )
+@pytest.mark.slow
 def test_a_fault_on_one_worker_ends_the_job(watched, unbroken, launch, trouble, message):
     first_only = f"if (HERE / 'troubled').read_text().split()[0] != str(os.getpid()): {SLEEP}"
     watched.trouble(f"{first_only}\n{trouble}\nif 'write' in {trouble!r}: time.sleep(2)")
@@ -175,6 +176,7 @@ def test_a_timeout_gets_a_run_past_the_member_that_crashes_it(watched):
         watched.calibrate()
 
 
+@pytest.mark.slow
 def test_a_stop_on_every_rank_is_reported_once(watched):
     watched.trouble("ctypes.PyDLL(None).exit(0)")
     watched.edit("ensemble = 20", "ensemble = 50")

@@ -29,6 +29,7 @@ def test_the_posterior_is_the_same_with_any_ranks(twin, tmp_path, ranks, options
     assert all(re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", x) for x in result.stderr.splitlines())
 
 
+@pytest.mark.slow
 def test_the_posterior_is_the_same_after_kills(twin, tmp_path):
     run = tmp_path / "run"
     for ranks, stage in (3, "00001.parts/*.h5"), (2, "00003.h5"):

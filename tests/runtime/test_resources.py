@@ -57,6 +57,7 @@ def test_the_method_gets_the_job_s_threads(watched, monkeypatch, threads):
     assert xarray.load_dataset(watched.run / "posterior.nc").attrs["threads"] == threads
 
 
+@pytest.mark.slow
 def test_the_kernel_is_compiled_once_for_a_job_that_can_cache_nothing(tmp_path):
     (job := tmp_path / "job.toml").write_text(SHORT_TWIN)
     words = "simulate", job, "--draws", 60, "--out"

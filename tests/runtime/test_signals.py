@@ -90,6 +90,7 @@ def test_a_program_that_the_signal_ends_first_is_no_failed_run(watched, unbroken
 
 
 @pytest.mark.parametrize("launch", ["workers", "mpi"])
+@pytest.mark.slow
 def test_code_that_holds_the_interpreter_does_not_hold_the_job(watched, unbroken, launch):
     with watched.stuck(launch, COMPILED_WITH_GIL) as process:
         family = process.children(recursive=True)
@@ -99,6 +100,7 @@ def test_code_that_holds_the_interpreter_does_not_hold_the_job(watched, unbroken
     assert watched.matches(unbroken)
 
 
+@pytest.mark.slow
 def test_with_a_timeout_it_does_not_cost_a_finished_run_either(watched, unbroken):
     watched.edit("model.python", "model.timeout = 500\nmodel.python")
     with watched.stuck("mpi", COMPILED_WITH_GIL) as process:

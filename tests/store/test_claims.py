@@ -68,6 +68,7 @@ def test_a_live_run_is_guarded_and_a_killed_one_repeats_no_stored_run(watched, u
     assert watched.matches(unbroken)
 
 
+@pytest.mark.slow
 def test_an_owner_on_another_node_is_known_by_its_heartbeat(watched, unbroken, elsewhere):
     with watched.stuck("alone", COMPILED_WITH_GIL):
         assert watched.status.state == "running"

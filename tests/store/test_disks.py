@@ -33,6 +33,7 @@ def test_a_disk_may_fill_at_any_write(watched, unbroken, disk, capfd):
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
+@pytest.mark.slow
 def test_a_disk_that_fills_with_fields_ends_simulate_cleanly(tmp_path, disk, ranks):
     (job := tmp_path / "job.toml").write_text(
         'model = { builtin = "cz", years = 1 }\n'
@@ -49,6 +50,7 @@ def test_a_disk_that_fills_with_fields_ends_simulate_cleanly(tmp_path, disk, ran
     assert [path.name for path in disk.path.iterdir()] == ["out.nc"]
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_is_refused_and_resumes_later(watched, unbroken, disk):
     words = "calibrate", watched.path, "--out", disk.path / "run"
     watched.trouble(STOP)

@@ -285,7 +285,7 @@ def test_columns_and_periods_can_be_chosen(tmp_path):
         (YEARS.replace(" 0.13", ""), {}, "line 1 has 12 cells"),
         ("0\n1.5\n2.5\n", {"column": None}, "line 1 may be values, or pandas' header"),
         ("time;nino34\n1;1,250\n2;980\n", {}, "decimals or thousands"),
-        (ISO.replace("0.13", "-6999"), {}, "-6999 may be a value"),
+        (ISO.replace(",0.13", ",-6999"), {}, "-6999 may be a value"),
         ("Counts\n1990,5\n1991,7\n1992,3\n", {}, "may mark decimals, or part two columns"),
         ("~1.5\n2.5\n3.5\n", {"column": None}, "line 1: '~1.5' is not a number"),
         (
