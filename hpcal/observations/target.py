@@ -29,7 +29,6 @@ class Target:
     model: ModelSettings  # set to run for as long as the observations need
     comparison: Comparison
     series: Floats | None  # with NaN in its gaps; None for a twin and for ready statistics
-    period: Period | None = None
     source: str = ""  # what was read from a file, in words
 
     @property
@@ -98,7 +97,7 @@ def define_target(
     if source:
         source += f", as means of {running_mean} months" * (running_mean > 1)
         source += ", less their monthly means" * comparison.takes_anomalies
-    return Target(settings, model, comparison, series, period, source)
+    return Target(settings, model, comparison, series, source)
 
 
 def _check_count(count: int) -> None:

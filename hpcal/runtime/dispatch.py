@@ -83,10 +83,8 @@ class Dispatcher:
         while queue or running:
             while queue and free:
                 size = self._task_size(waiting)
-                members, slot = (
-                    _take(queue, size + -(queue[0].start + size) % block),
-                    free.pop(),
-                )
+                size += -(queue[0].start + size) % block  # up to the end of a block
+                members, slot = _take(queue, size), free.pop()
                 waiting -= len(members)
                 rows = theta[members.start : members.stop]
                 own = {m: streams[m] for m in members if m in streams} if streams else {}
