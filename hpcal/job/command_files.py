@@ -1,8 +1,10 @@
 """The files that a program needs, from the job's words for them."""
 
+import itertools
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Annotated, Any
@@ -21,6 +23,7 @@ LARGEST_TEMPLATE = 10_000_000  # bytes
 LARGEST_NAMELIST = 1_000_000
 LARGEST_READ_WHOLE = 100_000_000
 SAMPLES, SAMPLE_BYTES = 256, 16_384  # of a larger file
+MOST_GLIMPSES = 1000  # files of a linked folder
 _OURS = "stdout", "stderr", NOTE
 # These are run where they are, so that they find their neighbours.
 _SCRIPTS = ".py", ".sh", ".bash", ".csh", ".r", ".jl", ".m", ".pl", ".ncl", ".awk", ".jar", ".js"
@@ -37,12 +40,28 @@ def inside(place: str) -> str:
     return str(PurePath(place))
 
 
-def _known_by(path: Path) -> str:
-    if (size := path.stat().st_size) <= LARGEST_READ_WHOLE:
-        return checksum(path)
-    starts = (number * (size - SAMPLE_BYTES) // (SAMPLES - 1) for number in range(SAMPLES))
+def _glimpses(folder: Path) -> Iterator[bytes]:
+    """Each file's name and size, and its start, middle and end."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders.sort()
+        yield os.fsencode(Path(parent).relative_to(folder))
+        for path in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
+            with suppress(PermissionError):  # a shared folder may hold other people's files
+                yield os.fsencode(path.name) + _sampled(path, 3).encode()
+
+
+def _sampled(path: Path, count: int) -> str:
+    size = path.stat().st_size
+    starts = {number * max(size - SAMPLE_BYTES, 0) // (count - 1) for number in range(count)}
     with path.open("rb") as file:
-        return checksum(b"%d" % size, *(os.pread(file.fileno(), SAMPLE_BYTES, x) for x in starts))
+        samples = [os.pread(file.fileno(), SAMPLE_BYTES, start) for start in sorted(starts)]
+    return checksum(b"%d" % size, *samples)
+
+
+def _known_by(path: Path) -> str:
+    if path.is_dir():
+        return checksum(*itertools.islice(_glimpses(path), MOST_GLIMPSES))
+    return checksum(path) if path.stat().st_size <= LARGEST_READ_WHOLE else _sampled(path, SAMPLES)
 
 
 def _files(given: Any, info: ValidationInfo) -> dict[str, Path]:
@@ -97,7 +116,11 @@ class Gatherer:
                 raise ValueError(
                     f"links: all runs would share {place}, since {link} is linked; copy it"
                 )
-        for place in self.links:
+        for place, source in self.links.items():
+            if self.folder.resolve().is_relative_to(source.resolve()):
+                raise ValueError(
+                    f"links: {source} holds the job and its runs; name the files in it"
+                )
             if link := self._link_at(str(PurePath(place).parent)):
                 raise ValueError(f"links: {place} comes with {link} already")
 
@@ -196,10 +219,7 @@ class Gatherer:
             {path: stamp(path) for path in files.values()},
         )
         checksums = {place: checksum(content) for place, content in contents.items()}
-        for place, path in self.links.items():
-            typed = path.relative_to(self.folder) if path.is_relative_to(self.folder) else path
-            checksums[place] = f"the folder {typed}"
-        for place, path in files.items():
+        for place, path in (self.links | files).items():
             with reading(path, ValueError):
                 checksums[place] = _known_by(path)
         return inputs, checksums

@@ -48,7 +48,8 @@ class Source:
                 seconds = file["seconds"][rows.start : rows.stop]
                 for row, member in enumerate(rows):
                     arrays = {name: values[row] for name, values in stored.items()}
-                    yield Outcome(arrays, seconds[row], failures.get(member, ""))
+                    reason = failures.get(member, "").replace("(see ", "(of the reused run, see ")
+                    yield Outcome(arrays, seconds[row], reason)
 
 
 def _opened(path: Path) -> h5py.File:

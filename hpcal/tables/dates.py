@@ -120,13 +120,27 @@ def of_texts(cells: dict[int, str], date_format: str | None) -> Dates:
     plain = _parsed(texts, _PLAIN_FORMATS)
     rest = texts[plain.isna()]
     readings = [plain.fillna(_parsed(rest, forms)) for forms in (_DAY_FIRST, _MONTH_FIRST)]
+    if given.str.match(r"\d\d[-/]\d\d[-/]\d\d(?!\d)").all():
+        readings.append(_parsed(texts, ("%y-%m-%d",)))
     readings.sort(key=lambda times: times.isna().sum())
     hint = "a date; give its form as observations.date_format, such as '%Y-%m-%d'"
     dates = _checked(given, readings[0], hint)
-    if readings[1].notna().all() and (differs := readings[0] != readings[1]).any():
-        both = dates, Dates.of_times(readings[1])
-        dates = _likelier(both, differs.idxmax(), given[differs].iloc[0])
+    others = [
+        times for times in readings[1:] if times.notna().all() and (times != readings[0]).any()
+    ]
+    if others:
+        line = (others[0] != readings[0]).idxmax()
+        dates = _likelier([dates, *map(Dates.of_times, others)], line, given[line])
+    if texts.str.fullmatch(r"[a-z]{3}-\d\d").all() and not _runs_monthly(dates):
+        raise ValueError(
+            f"line {given.index[0]}: the number in {given.iloc[0]} may be a day or a year; write "
+            "the year in full, or give observations.date_format"
+        )
     return Dates(dates.months, dates.days + day_fractions(given), has_seasons(cells.values()))
+
+
+def _runs_monthly(dates: Dates) -> bool:
+    return dates.step == 1 and len({*np.sign(np.diff(dates.months))}) == 1
 
 
 def _month_word(word: str) -> str:
@@ -157,7 +171,7 @@ def _checked(given: pd.Series, times: pd.Series, kind: str) -> Dates:
     return Dates.of_times(times)
 
 
-def _likelier(readings: tuple[Dates, Dates], line: int, cell: str) -> Dates:
+def _likelier(readings: list[Dates], line: int, cell: str) -> Dates:
     """Nobody observes the first twelve days of each January."""
     monthly = [dates for dates in readings if dates.step == 1]
     if len(monthly) == 1 and len(np.unique(monthly[0].months // 12)) > 1:
@@ -165,6 +179,6 @@ def _likelier(readings: tuple[Dates, Dates], line: int, cell: str) -> Dates:
     mark = next(letter for letter in cell if not letter.isdigit())
     forms = [f"'{form.replace('-', mark)}'" for form, _ in (_DAY_FIRST, _MONTH_FIRST)]
     raise ValueError(
-        f"line {line}: {cell} may have the day or the month first; "
-        f"set observations.date_format to {' or '.join(forms)}"
+        f"line {line}: {cell} may have the day or the month first, or the year; "
+        f"set observations.date_format to its form, such as {' or '.join(forms)}"
     )

@@ -11,9 +11,10 @@ import numpy as np
 from hpcal.arrays import Floats
 from hpcal.tables import arrays
 from hpcal.tables.cells import MOST_CELLS, as_text, lines_of, loosely, read_bytes
-from hpcal.tables.layout import Table, find_table
+from hpcal.tables.layout import find_table
 from hpcal.tables.marks import FILL_VALUES, are_among
 from hpcal.tables.names import HOUR_NAMES, TIME_NAMES, Name, choose
+from hpcal.tables.table import Table
 
 LARGEST_TEXT = 50_000_000  # bytes
 FIRST_LINES = 12

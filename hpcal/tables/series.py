@@ -12,8 +12,9 @@ from hpcal.arrays import Floats
 from hpcal.tables import arrays
 from hpcal.tables.cells import listed, loosely, read_lines, to_number
 from hpcal.tables.dates import Dates, month_number, of_years
-from hpcal.tables.layout import Table, find_table
+from hpcal.tables.layout import find_table
 from hpcal.tables.names import SEASONS, TIME_NAMES, Name, choose
+from hpcal.tables.table import Table
 from hpcal.tables.time_columns import TimeColumns, year_column, years_in
 
 LARGEST_TEXT = 50_000_000  # bytes

@@ -13,8 +13,8 @@ from hpcal.tables import dates as spelling
 from hpcal.tables import names
 from hpcal.tables.cells import loosely, to_number
 from hpcal.tables.dates import Dates, month_number
-from hpcal.tables.layout import Table
 from hpcal.tables.names import Name
+from hpcal.tables.table import Table
 
 FULLNESS = 0.75  # of the months in its span, for a column to be taken for months by its contents
 

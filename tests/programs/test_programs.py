@@ -212,6 +212,7 @@ def test_a_whole_run_directory_may_be_copied_but_for_its_links(tmp_path):
 def test_other_linked_data_make_another_job(tmp_path):
     for number, name in enumerate("ab"):
         (tmp_path / name).mkdir()
+        (tmp_path / name / "forcing").write_text(name)
         with (tmp_path / f"{name}.nc").open("wb") as file:
             file.seek(150_000_000)
             file.write(bytes([number]))

@@ -84,6 +84,7 @@ def test_a_namelist_may_name_the_place_itself():
         (NAMELIST, "gain", "may be physics.gain, run.gain"),
         (NAMELIST, "depth", r"may be physics.depth\(1\), physics.depth\(2\)"),
         ("&a x=1 /\n&a x=2 /", "x", r"write \{x\} in place"),
+        ("&p d(2,1)=9. d=4*0.5 /", "d(2,1)", "depends on the array's shape"),
         ("x = 1", "x", "no namelist group"),
         ("&a x = 1", "x", "cannot be read as a namelist"),
     ],

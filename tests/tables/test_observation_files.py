@@ -160,6 +160,8 @@ def test_dates_and_layouts_of_every_spelling_give_the_same_record(tmp_path, text
         "temperature\n1,5\n-2\n0,003\n",
         "A test\n\nvalue\n1.5\n-2\n3.0D-3",
         "1.5 -2 0.003",
+        "day,y\nMon,1.5\nTue,-2\ntime,0.003",
+        "month;y\nJan;1,5\nFeb;-2\nMar;0,003",
         "SST, degrees C\nNino 3.4\n1,5\n-2,0\n0,003\n",
         "1,5\n-2,0\n0,003\n",
         "# two\n# lines of header\n1.5\n-2\n0.003",
@@ -224,6 +226,19 @@ def test_an_extreme_that_looks_like_a_mark_is_not_guessed_at(tmp_path, values, o
         read(tmp_path, "\n".join(map(str, [*values, odd])))
 
 
+@pytest.mark.parametrize(
+    ("text", "column", "expected"),
+    [
+        ("name,value\na,\nb,2.5\nc,3\nd,", None, [np.nan, 2.5, 3, np.nan]),
+        ("A title\nSea level\n1.5\n2.5", "Sea level", [1.5, 2.5]),
+        ("site,2019,2020\nA,1.5,2.5\nB,2.5,3", "2020", [2.5, 3]),
+        ("month,y\nJan,3\nFeb,5\nMar,6", None, [3, 5, 6]),
+    ],
+)
+def test_a_small_table_loses_and_gains_no_row(tmp_path, text, column, expected):
+    np.testing.assert_equal(read(tmp_path, text, column=column).values, expected)
+
+
 def test_other_small_numbers_beside_the_year_are_no_months(tmp_path):
     rows = "".join(f"{1990 + n // 4},{n % 4 + 1},{n}.5\n" for n in range(12))
     for text in "year,quarter,x\n" + rows, rows:
@@ -286,6 +301,11 @@ def test_columns_and_periods_can_be_chosen(tmp_path):
         ("0\n1.5\n2.5\n", {"column": None}, "line 1 may be values, or pandas' header"),
         ("time;nino34\n1;1,250\n2;980\n", {}, "decimals or thousands"),
         (ISO.replace(",0.13", ",-6999"), {}, "-6999 may be a value"),
+        ("date,nino34\n21-01-01,1\n21-01-08,2\n21-01-29,3", {}, "or the year"),
+        ("date,nino34\nJan 10,1\nJan 20,2\nFeb 11,4", {}, "may be a day or a year"),
+        ("site,nino34\nA,3\nB,3\nC,4\nD,<0.1", {}, "line 5: '<0.1' is not a number"),
+        ("site,nino34\nA,<0.1\nB,3\nC,4\nD,5", {}, "line 2: '<0.1' is not a number"),
+        ("site nino34\nNew York 2.5\nParis 3\nRome 4", {}, "line 2 has 3 cells"),
         ("Counts\n1990,5\n1991,7\n1992,3\n", {}, "may mark decimals, or part two columns"),
         ("~1.5\n2.5\n3.5\n", {"column": None}, "line 1: '~1.5' is not a number"),
         (

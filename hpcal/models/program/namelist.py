@@ -122,6 +122,11 @@ def _called(name: str, assignments: list[_Assignment]) -> list[_Value]:
         if each.variable == variable and group in ("", each.group)
         for value in _values(each)
     }
+    ranks = {each.count(",") for each in (own, *(x.name for x in last.values())) if "(" in each}
+    if len(ranks) > 1 and "%" not in own:
+        raise ValueError(
+            f"which value is {name} depends on the array's shape: write {{{name}}} in place of it"
+        )
     inner = [
         x for x in last.values() if x.name.partition(".")[2].startswith((f"{own}(", f"{own}%"))
     ]
