@@ -64,7 +64,8 @@ class _Shape:
             return False
         if is_labelled and self.fits(row) and all(map(STARTS_AS_NUMBER.match, cells)):
             return bool(cells) or not re.search(r"[:\s]", row[0])  # or it is a padded title
-        if not cells:
+        is_prose = 2 * sum(map(is_value, row)) < len(trimmed(row)) and not self.fits(row)
+        if not cells or is_prose:
             return False
         if len(cells) == 1 and self.filled > 12:
             return False  # the missing-value mark under a year to a row
@@ -90,6 +91,15 @@ def _names_by_numbers(row: list[str], below: list[str]) -> bool:
     return numbers == sorted({*numbers}) and are_years and is_unlike
 
 
+def _is_a_title(first: int, second: int, rows: dict[int, list[str]], shape: _Shape) -> bool:
+    """Whether a line such as "Experiment 3" has a header between it and the next row."""
+    between = [rows[line] for line in range(first + 1, second) if line in rows]
+    has_header = any(
+        shape.fits(row) and all(row) and not any(map(is_value, row)) for row in between
+    )
+    return has_header and not is_value(rows[first][0])
+
+
 def _filled(lines: Sequence[str]) -> dict[int, str]:
     """By their numbers."""
     filled = {n: line for n, line in enumerate(lines, 1) if not _FILLER.fullmatch(line)}
@@ -100,11 +110,11 @@ def _filled(lines: Sequence[str]) -> dict[int, str]:
 
 
 def _rows(
-    lines: dict[int, str], may_be_one_column: bool, may_be_typed: bool
+    lines: dict[int, str], wanted: Sequence[Name], may_be_typed: bool
 ) -> tuple[dict[int, list[str]], str]:
     """Also their separator."""
     lines = {n: _REMARK.sub("", line) if "#" in line else line for n, line in lines.items()}
-    if may_be_one_column and has_decimal_commas([*lines.values()], may_be_typed):
+    if 2 not in wanted and has_decimal_commas([*lines.values()], wanted, may_be_typed):
         return {n: [line.strip()] for n, line in lines.items()}, " "
     separator = find_separator([*lines.values()])
     return split_all(lines, separator), separator
@@ -118,14 +128,15 @@ def find_table(lines: Sequence[str], wanted: Sequence[Name], may_be_typed: bool 
     filled = _filled(lines)
     comments = {n: line.lstrip("# \t") for n, line in filled.items() if COMMENT.match(line)}
     plain = {n: line for n, line in filled.items() if n not in comments}
-    rows, separator = _rows(plain, 2 not in wanted, may_be_typed)
+    rows, separator = _rows(plain, wanted, may_be_typed)
     shape = _Shape.of([*rows.values()])
     first = next((n for n, row in rows.items() if shape.is_clean(row)), None)
     if first is None:
         raise ValueError("has no row of numbers")
     second = next((n for n, row in rows.items() if n > first and shape.is_clean(row)), None)
     numbered = first if second and _names_by_numbers(rows[first], rows[second]) else None
-    first = second if second and numbered else first
+    if second and (numbered or _is_a_title(first, second, rows, shape)):
+        first = second
     last = next(n for n, row in reversed(rows.items()) if n == first or shape.is_like_a_row(row))
     above = {n: rows.get(n) or split(comments[n], separator) for n in filled if n < first}
     top = itertools.islice((row for n, row in rows.items() if first <= n <= last), SAMPLE)

@@ -76,12 +76,11 @@ def _columns(table: Table, wanted: Sequence[Name]) -> list[int] | None:
         return choose(table.choices(wanted), wanted, "model.column")
     if not table.header:
         return None
-    choices = {n: c for n, c in table.choices([]).items() if loosely(str(n)) not in _TIMES}
-    return (
-        [*choices.values()]
-        if len(table.rows) == 1 and choices
-        else choose(choices, [], "model.column")
-    )
+    choices = table.choices([])
+    if len(table.rows) == 1:
+        return [*choices.values()]
+    others = {name: column for name, column in choices.items() if loosely(str(name)) not in _TIMES}
+    return choose(others, [], "model.column")
 
 
 def _from_plain_rows(content: bytes, wanted: Sequence[Name]) -> list[Floats]:

@@ -1,6 +1,7 @@
 """What separates a table's cells."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,14 +10,14 @@ from hpcal.tables.cells import (
     split,
     to_number,
 )
-from hpcal.tables.names import TIME_NAMES
+from hpcal.tables.names import TIME_NAMES, Name
 from hpcal.tables.table import SAMPLE, is_value, sampled
 
 _ONE_COMMA = re.compile(r"\s*([-+−–]?\d+)(,\d+(?:e[-+]?\d+)?)?\s*", re.IGNORECASE)
 _TWO_NUMBERS = re.compile(r"\d\s+[-+−–]?[\d.,]+([ed][-+]?\d+)?$", re.IGNORECASE)
 
 
-def has_decimal_commas(lines: list[str], may_be_typed: bool) -> bool:
+def has_decimal_commas(lines: list[str], wanted: Sequence[Name], may_be_typed: bool) -> bool:
     """Whether lines such as 3,14 are one column, and not two of whole numbers."""
     first = next((n for n, line in enumerate(lines) if _ONE_COMMA.fullmatch(line)), len(lines))
     rows = [row for line in sampled(lines[first:]) if (row := _ONE_COMMA.fullmatch(line))]
@@ -25,6 +26,10 @@ def has_decimal_commas(lines: list[str], may_be_typed: bool) -> bool:
     above = lines[first - 1] if first else ""
     if re.fullmatch(r"[^,]*,[^,\s][^,]*", above) or loosely(above.split(",")[0]) in TIME_NAMES:
         return False  # a header of two names
+    if "," in above and not may_be_typed:
+        return False
+    if "," not in above and loosely(above) in {loosely(str(name)) for name in wanted}:
+        return True
     if not all(row[2] for row in rows) or any(
         row[1] == "-0" or (len(row[2]) > 2 and row[2][1] == "0") for row in rows
     ):

@@ -232,6 +232,9 @@ def test_an_extreme_that_looks_like_a_mark_is_not_guessed_at(tmp_path, values, o
         ("name,value\na,\nb,2.5\nc,3\nd,", None, [np.nan, 2.5, 3, np.nan]),
         ("A title\nSea level\n1.5\n2.5", "Sea level", [1.5, 2.5]),
         ("site,2019,2020\nA,1.5,2.5\nB,2.5,3", "2020", [2.5, 3]),
+        ("Experiment 3\nname y\na 1.5\nb 2.5", None, [1.5, 2.5]),
+        ("2019 field campaign\ntemp (K)\n3\n4\n5\n 3 rows in all", None, [3, 4, 5]),
+        ("Sea level\n1,5\n2,5\n3,7", "Sea level", [1.5, 2.5, 3.7]),
         ("month,y\nJan,3\nFeb,5\nMar,6", None, [3, 5, 6]),
     ],
 )
