@@ -51,9 +51,18 @@ def ending(error: BaseException) -> tuple[str, int]:
     return f"Error: {kind}{error}", getattr(error, "exit_status", 1)
 
 
+def nearest(typed: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    known = {choice.lower(): choice for choice in choices}
+    found = difflib.get_close_matches(typed.lower(), known, 1, likeness)
+    return known[found[0]] if found else None
+
+
+def guess(typed: str, choices: Iterable[str]) -> str:
+    """Ends a message about an unknown name with the nearest right one, if any is near."""
+    return f"; did you mean {name!r}?" if (name := nearest(typed, choices)) else ""
+
+
 def suggestion(typed: str, choices: Iterable[str]) -> str:
     """Ends a message about an unknown name with the nearest right one, or else with them all."""
-    known = {choice.lower(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(typed.lower(), known, n=1):
-        return f"did you mean {known[nearest[0]]!r}?"
-    return "choose from " + ", ".join(known.values())
+    known = {choice.lower(): choice for choice in choices}.values()
+    return guess(typed, known).removeprefix("; ") or "choose from " + ", ".join(known)

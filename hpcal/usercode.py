@@ -138,8 +138,8 @@ class UserFunction:
     def neighbours(self) -> list[Path]:
         """The modules and packages beside the file that it imports, directly or through others."""
         folder, found = self.folder, {self.file}
-        sources = [f"import {self.module}".encode() if self.module else self.source]
-        sources += [self.source] * self.file.is_relative_to(folder)
+        sources = [self.source] if self.file.is_relative_to(folder) else []
+        sources += [f"import {self.module}".encode()] if self.module else []
         while sources:
             for name in _imported_names(sources.pop()):
                 paths = {folder / f"{name}{suffix}" for suffix in all_suffixes()}

@@ -25,17 +25,7 @@ from hpcal.models.program.model import Program
 from hpcal.tables.arrays import MOST_VALUES
 
 MOST_RETRIES = 10
-# These may change when a run is resumed. The files count by their contents.
-_WITHOUT_EFFECT = (
-    "retries",
-    "keep",
-    "launcher",
-    "length",
-    "copies",
-    "links",
-    "templates",
-    "namelist",
-)
+_WITHOUT_EFFECT = "retries", "keep", "launcher", "length"  # so they may change on a resume
 
 
 def _words(given: Any) -> list[str]:

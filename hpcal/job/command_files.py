@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from hpcal.errors import suggestion
+from hpcal.errors import guess
 from hpcal.job.section import existing
 from hpcal.models.program.inputs import Inputs, stamp
 from hpcal.store.files import checksum
@@ -77,6 +77,7 @@ def _files(given: Any, info: ValidationInfo) -> dict[str, Path]:
     return files
 
 
+# A stored job knows them by the checksums of `for_command`.
 Files = Annotated[dict[str, Path], PlainValidator(_files), PlainSerializer(lambda _: None)]
 
 
@@ -117,20 +118,20 @@ class Gatherer:
                     f"links: all runs would share {place}, since {link} is linked; copy it"
                 )
         for place, source in self.links.items():
-            if self.folder.resolve().is_relative_to(source.resolve()):
-                raise ValueError(
-                    f"links: {source} holds the job and its runs; name the files in it"
-                )
+            self._check_spares_the_job("links", source)
             if link := self._link_at(str(PurePath(place).parent)):
                 raise ValueError(f"links: {place} comes with {link} already")
+
+    def _check_spares_the_job(self, key: str, source: Path) -> None:
+        if self.folder.resolve().is_relative_to(source.resolve()):
+            raise ValueError(f"{key}: {source} holds the job and its runs; name the files in it")
 
     def _link_at(self, place: str) -> str | None:
         paths = map(str, [PurePath(place), *PurePath(place).parents])
         return next((path for path in paths if path in self.links), None)
 
     def _copy_folder(self, place: str, source: Path) -> None:
-        if self.folder.resolve().is_relative_to(source.resolve()):
-            raise ValueError(f"copies: {source} holds the job and its runs; name the files in it")
+        self._check_spares_the_job("copies", source)
         for parent, folders, names in os.walk(source, followlinks=True):
             if self._link_at(str(inner := PurePath(place, Path(parent).relative_to(source)))):
                 folders.clear()
@@ -151,8 +152,8 @@ class Gatherer:
 
     def _place_of(self, path: Path) -> str | None:
         """Where a listed input goes. A run must get its own, and not the original."""
-        inputs = self.texts | self.copies
-        return next((p for p, source in inputs.items() if source.resolve() == path.resolve()), None)
+        inputs, original = self.texts | self.copies, path.resolve()
+        return next((p for p, source in inputs.items() if source.resolve() == original), None)
 
     def _program(self, word: str) -> Path | str:
         beside = self.folder / os.path.expanduser(word)  # noqa: PTH111
@@ -168,12 +169,11 @@ class Gatherer:
             self.programs[word], found = beside, ""
         if not os.path.isfile(beside):  # noqa: PTH113
             near = [p.name for p in self.folder.iterdir() if p.is_file() and os.access(p, os.X_OK)]
-            hint = suggestion(beside.name, near)
             raise ValueError(
                 f"command: there is no program {beside}"
                 + ", nor one of that name on the PATH" * ("/" not in word)
                 + "; give each argument as a word of its own" * (" " in word)
-                + f"; {hint}" * hint.endswith("?")
+                + guess(beside.name, near)
             )
         if not os.access(beside, os.X_OK):
             raise ValueError(f"command: {beside} is not executable: chmod +x it")

@@ -31,8 +31,9 @@ def tables_in(text: str, path: Path) -> dict[str, Any]:
     except RecursionError:
         raise BadInput(f"{path} has brackets within brackets beyond all need") from None
     except ValueError as error:
-        where = f"(at line {_last_whole_line(text) + 1}, which is still open at the end)"
-        cause = str(error).replace("(at end of document)", where)
+        cause, at_end, _ = str(error).partition("(at end of document)")
+        if at_end:
+            cause += f"(at line {_last_whole_line(text) + 1}, which is still open at the end)"
         raise BadInput(f"{path} is not valid TOML: {cause}") from None
 
 

@@ -13,6 +13,11 @@ BANDS = ((1, 2), (2, 3), (3, 5), (5, 8))  # periods in years, from over the firs
 FEWEST_MONTHS = 120
 
 
+def places_of(present: Mask | None, count: int) -> Integers:
+    """Where the values that are present stand in their series. Without gaps there are `count`."""
+    return np.arange(count) if present is None else np.flatnonzero(present)
+
+
 def without_monthly_means(series: Floats, calendar: Integers) -> Floats:
     return series - (np.bincount(calendar, series) / np.bincount(calendar).clip(1))[calendar]
 
@@ -39,7 +44,7 @@ class EnsoStatistics:
     def __call__(self, series: Floats) -> Floats:
         """Power is the band's share of the variance, in the periodogram."""
         count = len(series)
-        places = np.arange(count) if self.present is None else np.flatnonzero(self.present)
+        places = places_of(self.present, count)
         x = anomalies(series, months := self.first_month + places)
         season, squares = (months + 1) % 12 // 3, x * x
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -38,9 +38,7 @@ def stated_error(
     if matrix is not None:
         stated = Covariance(matrix).without_negative_eigenvalues()
     else:
-        stated = Covariance(
-            np.square(sds) if sds and sds[1:] else np.full(count, (sds or [0.0])[0] ** 2)
-        )
+        stated = Covariance(np.broadcast_to(sds or 0.0, max(count, len(sds or ()))) ** 2)
     return stated.of(present) if present is not None and len(stated.values) > count else stated
 
 

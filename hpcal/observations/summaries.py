@@ -9,7 +9,7 @@ import numpy as np
 from hpcal.arrays import Floats, Integers, Mask
 from hpcal.covariance import Covariance
 from hpcal.errors import FailedRun, WrongLength
-from hpcal.observations.enso import EnsoStatistics, without_monthly_means
+from hpcal.observations.enso import EnsoStatistics, places_of, without_monthly_means
 from hpcal.observations.latent import Latent, observed_places
 
 
@@ -33,8 +33,7 @@ class WindowMeans:
 
     def numbers(self, length: int) -> Integers:
         """Of the windows that hold a value, in a series of that length with its gaps."""
-        places = np.arange(length) if self.present is None else np.flatnonzero(self.present)
-        return np.unique(places // self.window)
+        return np.unique(places_of(self.present, length) // self.window)
 
     def _windows(self, length: int) -> tuple[Integers, Integers]:
         """Where each starts among the values that are present, and its size."""
@@ -116,8 +115,7 @@ class Comparison:
         """If it takes them, of the values that are present."""
         if not self.takes_anomalies:
             return values
-        places = np.arange(len(values)) if self.present is None else np.flatnonzero(self.present)
-        return without_monthly_means(values, places % 12)
+        return without_monthly_means(values, places_of(self.present, len(values)) % 12)
 
     def with_gaps(self, values: Floats) -> Floats:
         if self.present is None:

@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 from hpcal.errors import BadInput
@@ -92,7 +91,7 @@ def _mpi_type() -> str | None:
 
 
 def _step(share: list[str], mpi: str | None) -> tuple[str, ...]:
-    options = {"ntasks": len(share), "nodes": len(Counter(share)), "nodelist": ",".join(share)}
+    options = {"ntasks": len(share), "nodes": len({*share}), "nodelist": ",".join(share)}
     options |= {"distribution": "arbitrary", "cpu-bind": "none", "export": "ALL", "mpi": mpi}
     options |= {"kill-on-bad-exit": 1, "cpus-per-task": os.environ.get("SLURM_CPUS_PER_TASK")}
     given = (f"--{name}={value}" for name, value in options.items() if value)

@@ -11,17 +11,22 @@ from hpcal.methods import Observed
 from hpcal.observations.target import Target, observe
 from hpcal.runtime.dispatch import Dispatcher
 
-NO_NOISE = (
+_NO_NOISE = (
     "the model gives the same output every time, so the observations need an error: "
     "give observations.noise_sd"
 )
 _PROBES = (0.0, 2), (0.7, 4), (-0.9, 4)  # a place in the prior, in sds, and the runs there
 
 
+def check_may_have_noise(target: Target) -> None:
+    """As far as that is known without a run."""
+    if target.needs_noisy_model and target.model.is_deterministic:
+        raise BadInput(_NO_NOISE)
+
+
 def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Observed:
     """This runs the model for a twin's truth, and to see that a model has the noise it needs."""
-    if target.needs_noisy_model and target.model.is_deterministic:
-        raise BadInput(NO_NOISE)
+    check_may_have_noise(target)
     truth = target.settings.truth
     if isinstance(target.model, ExternalSettings):
         return _without_runs(job, target, target.model)
@@ -34,7 +39,7 @@ def make_observations(job: Job, target: Target, dispatcher: Dispatcher) -> Obser
     with stop.interruptible():
         observed = observe(target, job.seed, outputs[0] if outputs else None)
     if target.needs_noisy_model and not (_differ(outputs) or _may_be_noisy(job, dispatcher)):
-        raise BadInput(NO_NOISE)
+        raise BadInput(_NO_NOISE)
     return observed
 
 

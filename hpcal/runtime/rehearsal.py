@@ -18,7 +18,7 @@ from hpcal.observations.target import LARGEST_ANOMALY, observe
 from hpcal.runtime.calibration import Calibration
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.pool import Pool, open_pool
-from hpcal.runtime.preparation import NO_NOISE
+from hpcal.runtime.preparation import check_may_have_noise
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
 from hpcal.store.parts import Outcome
@@ -67,8 +67,7 @@ def dry_run(
 class Rehearsal(Calibration):
     def result(self, pool: Pool) -> DryRun:
         job, target, model = self.job, self.target, self.target.model
-        if target.needs_noisy_model and model.is_deterministic:
-            raise BadInput(NO_NOISE)
+        check_may_have_noise(target)
         truth = target.settings.truth
         observed = None if truth else observe(target, job.seed, None)
         comparison = replace(
@@ -78,10 +77,8 @@ class Rehearsal(Calibration):
         workspace = Workspace(self.folder.path.with_name(f"{self.folder.path.name}.dry"))
         keeping = model.model_copy(update={"keep": True}) if model.is_program else model
         simulator = Simulator(keeping, job.seed, workspace, job.prior.names, comparison)
-        dispatcher, theta = (
-            Dispatcher(pool, simulator, Progress(shown=False)),
-            truth or job.prior.at(0),
-        )
+        dispatcher = Dispatcher(pool, simulator, Progress(shown=False))
+        theta = truth or job.prior.at(0)
         run, folder_bytes = self._run(dispatcher, theta)
         observed = observed or observe(target, job.seed, run.arrays["output"])
 

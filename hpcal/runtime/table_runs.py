@@ -28,10 +28,10 @@ def columns_of(job: Job, target: Target) -> Columns:
     for name, count in Counter([*job.parameters, *names]).most_common(1):
         if count > 1:
             raise BadInput(f"a table cannot have two columns called {name}: rename the statistic")
-    gaps = np.zeros(length, bool) if comparison.present is None else ~comparison.present
-    optional = np.flatnonzero(gaps).tolist() if comparison.are_gaps(gaps) else []
-    optional *= len(gaps) == length
-    return Columns(list(job.parameters), names.tolist(), are_named, fixed, frozenset(optional))
+    present, gaps = comparison.present, frozenset[int]()
+    if present is not None and len(present) == length and comparison.are_gaps(~present):
+        gaps = frozenset(np.flatnonzero(~present).tolist())
+    return Columns(list(job.parameters), names.tolist(), are_named, fixed, gaps)
 
 
 def _implied_length(comparison: Comparison) -> int | None:

@@ -125,10 +125,8 @@ class _Task:
             rows = blocks.theta[first - blocks.first :][: blocks.size]
             own = range(max(first, members.start), min(first + len(rows), members.stop))
             theta = dict(zip(simulator.names, rows.T.copy(), strict=True))
-            rng, began = (
-                generator(simulator.seed, Stage.BLOCK, self.batch, first),
-                time.perf_counter(),
-            )
+            rng = generator(simulator.seed, Stage.BLOCK, self.batch, first)
+            began = time.perf_counter()
             try:
                 outputs = simulator.run_block(theta, len(rows), rng)
             except FailedRun as error:  # one run must not take its neighbours with it

@@ -100,6 +100,11 @@ def to_number(cell: str) -> float | None:
         return None
 
 
+def number_like(cell: str) -> float | None:
+    """With either decimal mark, to tell what a cell is. Values need `with_decimal_points`."""
+    return to_number(cell.replace(",", "."))
+
+
 def with_decimal_points(lines: Mapping[int, str], separator: str | None) -> list[str]:
     """A comma that does not separate cells is a decimal comma, unless it may group thousands."""
     rows = list(lines.values())

@@ -4,13 +4,14 @@ import datetime
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from hpcal.arrays import Floats, Integers
 from hpcal.tables import names
-from hpcal.tables.cells import to_number
+from hpcal.tables.cells import number_like
 
 _WORD = re.compile(rf"(?<![a-z])(?:{names.MONTH_NAME})(?![a-z])", re.IGNORECASE)
 _SPELT = re.compile(
@@ -42,11 +43,11 @@ class Dates:
         months = 12 * times.dt.year + times.dt.month - 1
         return cls(months.to_numpy(int), (times.dt.day + fraction).to_numpy())
 
-    @property
+    @cached_property
     def order(self) -> Floats:
         return 32 * self.months + self.days
 
-    @property
+    @cached_property
     def step(self) -> int | None:
         """1 for a monthly record and 12 for a yearly one, in which some rows may be absent."""
         steps = np.diff(np.sort(self.months)).astype(int)
@@ -60,7 +61,7 @@ def month_number(cell: str) -> int | None:
     """From 0, of a month's number or name, or of a season."""
     if _WORD.fullmatch(word := cell.lower().rstrip(".")):
         return (names.SEASONS if word in names.SEASONS else names.MONTHS).index(word[:3])
-    number = to_number(cell.replace(",", "."))
+    number = number_like(cell)
     return int(number) - 1 if number and number in range(1, 13) else None
 
 

@@ -30,10 +30,10 @@ def are_among(values: Floats, marks: Floats | Sequence[float]) -> Mask:
         return np.isin(values, [*marks, *np.array(marks, np.float32).tolist()])
 
 
-def _spelt_like(values: Floats, pattern: re.Pattern[str]) -> Mask:
-    """To the seven digits of single precision."""
-    distinct = np.unique(values).tolist()
-    return np.isin(values, [x for x in distinct if pattern.fullmatch(f"{x:.7g}")])
+def _spelt_like(values: Floats, *patterns: re.Pattern[str]) -> list[Mask]:
+    """Each pattern, to the seven digits of single precision."""
+    texts = {x: f"{x:.7g}" for x in np.unique(values).tolist()}
+    return [np.isin(values, [x for x in texts if each.fullmatch(texts[x])]) for each in patterns]
 
 
 def without_marks(values: Floats, declared: Sequence[float], stated: list[float] | None) -> Floats:
@@ -45,10 +45,10 @@ def without_marks(values: Floats, declared: Sequence[float], stated: list[float]
         return values
     values = np.where(are_among(values, [*declared, *(stated or [])]), np.nan, values)
     sizes = np.abs(values)
-    is_usual = are_among(values, FILL_VALUES) | _spelt_like(values, _USUAL)
+    is_usual, is_possible = _spelt_like(values, _USUAL, _POSSIBLE)
+    is_usual |= are_among(values, FILL_VALUES)
     if (sizes[sizes > 0] < 1e12).any() and not ((sizes >= 1e12) & (sizes <= _BEYOND_ALL)).any():
         is_usual |= np.isfinite(values) & (sizes > _BEYOND_ALL)
-    is_possible = _spelt_like(values, _POSSIBLE)
     others = values[~(is_usual | is_possible | np.isnan(values))]
     low, high = (others.min(), others.max()) if len(others) else (0, 0)
     beyond, is_lone_negative = np.maximum(low - values, values - high), (values < 0) & (low >= 0)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcal.tables.arrays import is_npy, map_npy
-from hpcal.tables.cells import COMMENT, read_lines, split, to_number, with_decimal_points
+from hpcal.tables.cells import COMMENT, number_like, read_lines, split, with_decimal_points
 
 MOST_ROWS = 5000
 LARGEST_TEXT = 150_000_000  # bytes; numpy.savetxt writes 2,000 rows in 104 MB
@@ -56,18 +56,14 @@ def _cells(row: str, separator: str | None) -> list[str]:
     return split(row, separator or " ")
 
 
-def _number(cell: str) -> float | None:
-    return to_number(cell.replace(",", "."))
-
-
 def _are_labels(cells: Sequence[str]) -> bool:
     """Names, or a count from 0 or 1. Any other numbers may be part of the matrix."""
     counts = [[str(n) for n in range(first, first + len(cells))] for first in (0, 1)]
-    return cells in counts or all(_number(cell) is None for cell in cells)
+    return cells in counts or all(number_like(cell) is None for cell in cells)
 
 
 def _are_coordinates(cells: Sequence[str]) -> bool:
-    numbers = np.array([_number(cell) for cell in cells], float)
+    numbers = np.array([number_like(cell) for cell in cells], float)
     return len(cells) > 2 and bool((numbers[1:] > numbers[:-1]).all())
 
 
@@ -79,7 +75,7 @@ def _find_labels(rows: Sequence[str], separator: str | None) -> tuple[bool, bool
         corner, header = first[: -(width - 1)], first[-(width - 1) :]
         has_both = (
             len(first) in (width - 1, width)
-            and all(_number(cell) is None for cell in corner)
+            and all(number_like(cell) is None for cell in corner)
             and (_are_labels(header) or _are_coordinates(header))
         )
         return has_both, has_both
@@ -94,7 +90,7 @@ def _first_fault(lines: dict[int, str], separator: str | None, has_labels: bool)
     for number, row in lines.items():
         cells = _cells(row, separator)
         for column, cell in enumerate(cells[has_labels:], 1 + has_labels):
-            if _number(cell) is None:
+            if number_like(cell) is None:
                 return (
                     f"line {number}, column {column}: {cell!r:.40} is not a number. The file "
                     "should hold a square matrix, with at most a header, row labels and # comments"

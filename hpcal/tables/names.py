@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-from hpcal.errors import suggestion
+from hpcal.errors import guess
 from hpcal.tables.cells import listed, loosely
 
 MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
@@ -85,6 +85,5 @@ def _chosen(choices: Mapping[Name, Choice], name: Name, key: str) -> Choice:
         if found:
             raise BadChoice(f"{key} = {name!r} may mean {' or '.join(map(str, found))}")
     names = [*map(str, choices)]
-    nearest = suggestion(str(name), names)
-    hint = f"{nearest} It has" if nearest.endswith("?") else "choose from"
-    raise BadChoice(f"has no {key.rpartition('.')[2]} {name!r}; {hint} {listed(names, 40)}")
+    hint = f"{near} It has" if (near := guess(str(name), names)) else "; choose from"
+    raise BadChoice(f"has no {key.rpartition('.')[2]} {name!r}{hint} {listed(names, 40)}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.tables import arrays
-from hpcal.tables.cells import listed, loosely, read_lines, to_number
+from hpcal.tables.cells import listed, loosely, number_like, read_lines
 from hpcal.tables.dates import Dates, month_number, of_years
 from hpcal.tables.layout import find_table
 from hpcal.tables.names import SEASONS, TIME_NAMES, Name, choose
@@ -96,9 +96,7 @@ def _month_columns(table: Table, year: int) -> list[int]:
 def _ends_with_the_year(table: Table) -> bool:
     if table.width != 14:
         return False
-    rows = np.array(
-        [[to_number(c.replace(",", ".")) for c in row[1:14]] for row in table.sample], float
-    )
+    rows = np.array([[number_like(c) for c in row[1:14]] for row in table.sample], float)
     totals, slack = rows[:, :12].sum(axis=1), rows[:, :12].std(axis=1) / 10
     return any(np.mean(np.abs(totals - n * rows[:, 12]) <= 12 * slack) > 0.7 for n in (1, 12))
 
@@ -134,7 +132,7 @@ def _check_first_row(table: Table) -> None:
 
 def _in_order(table: Table, times: list[int]) -> Any:
     """A table with its latest row first is turned over."""
-    numbers = [to_number(cell.replace(",", ".")) for cell in table.cells(times[0]).values()]
+    numbers = [number_like(cell) for cell in table.cells(times[0]).values()]
     return slice(None, None, -1 if (np.diff(np.array(numbers, float)) < 0).all() else 1)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from hpcal.arrays import Floats, Integers
 from hpcal.tables import dates as spelling
 from hpcal.tables import names
-from hpcal.tables.cells import loosely, to_number
+from hpcal.tables.cells import loosely, number_like
 from hpcal.tables.dates import Dates, month_number
 from hpcal.tables.names import Name
 from hpcal.tables.table import Table
@@ -155,7 +155,7 @@ class TimeColumns:
 
     def _of_numbers(self, column: int) -> Dates | None:
         table = self.table
-        if any(to_number(row[column].replace(",", ".")) is None for row in table.sample):
+        if any(number_like(row[column]) is None for row in table.sample):
             return None
         times, is_named = table.numbers([column])[:, 0], column in self.taken
         key = loosely(table.header[column]) if is_named else ""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcal.errors import HpcalError, suggestion
+from hpcal.errors import HpcalError, guess
 from hpcal.models.program.template import SEED, Template
 
 
@@ -60,12 +60,9 @@ class Inputs:
         others = [*words, *(each for p, each in templates.items() if p not in self.namelists)]
         reached |= {name for each in others for name, _ in each.places}
         for name in (name for name in names if name not in reached):
-            nearest = suggestion(name, variables)
             raise ValueError(
                 f"{name} does not reach the program: write {{{name}}} in the command or in a "
-                "template, or give it a value in the namelist"
-                + f"; {nearest}"
-                * (bool(variables) and nearest.endswith("?"))
+                "template, or give it a value in the namelist" + guess(name, variables)
             )
         return Setup(self, words, templates, SEED in reached)
 

@@ -1,9 +1,10 @@
 """Text with places for the parameters, such as `{gam2}` or `{gam2:24.16e}`."""
 
-import difflib
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+
+from hpcal.errors import nearest
 
 SEED = "seed"
 
@@ -18,7 +19,7 @@ class Template:
         """Other braces stay, since shells, awk and JSON have their own. Raises ValueError."""
         name = "|".join([*map(re.escape, names), r"[^\W\d]\w*"])
         pattern = rf"\{{(\{{(?:{name})\}})\}}|(?<!\$)\{{ ?({name}) ?(?::([^{{}}\n]{{1,20}}))?\}}"
-        texts, places, end = [""], [], 0
+        texts, places, end, value = [""], [], 0, text.rpartition("=")[2]
         for found in re.finditer(pattern, text):
             escaped, name, form = found.groups("")
             texts[-1], end = texts[-1] + text[end : found.start()], found.end()
@@ -29,7 +30,7 @@ class Template:
             elif escaped:
                 texts[-1] += escaped
             else:
-                _check_is_no_slip(name, names, is_alone=found[0] == text.rpartition("=")[2])
+                _check_is_no_slip(name, names, is_alone=found[0] == value)
                 texts[-1] += found[0]
         texts[-1] += text[end:]
         return cls(texts, places)
@@ -49,10 +50,8 @@ def _check_format(name: str, form: str, is_whole: bool) -> None:
 
 
 def _check_is_no_slip(name: str, names: Collection[str], is_alone: bool) -> None:
-    known = {each.lower(): each for each in names}
-    nearest = difflib.get_close_matches(name.lower(), known, 1, 0.75)
-    if nearest or is_alone:
-        hint = f"did you mean {{{known[nearest[0]]}}}? " if nearest else ""
+    if (near := nearest(name, names, likeness=0.75)) or is_alone:
+        hint = f"did you mean {{{near}}}? " if near else ""
         raise ValueError(
             f"{{{name}}} is no parameter; {hint}For the text itself, write {{{{{name}}}}}"
         )
