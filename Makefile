@@ -5,7 +5,7 @@ PARALLEL := .venv-parallel
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: run test test-slow test-install test-slurm test-parallel lint scripts
+.PHONY: run test test-slow test-install test-slurm test-parallel test-browser lint scripts
 
 run: $(VENV)/installed
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
@@ -25,6 +25,9 @@ test-slurm: $(VENV)/installed
 
 test-parallel: $(VENV)/installed $(PARALLEL)/installed
 	$(BIN)/pytest -m parallel -n 2 tests/store/test_parallel.py
+
+test-browser: $(VENV)/installed
+	$(BIN)/pytest -m browser tests/analysis
 
 scripts: $(VENV)/installed
 	$(BIN)/python -m hpcal.submission.examples slurm

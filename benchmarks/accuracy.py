@@ -8,15 +8,15 @@ from typing import Any
 import click
 import linear_model
 import numpy as np
-from scipy.spatial.distance import jensenshannon
 from trials import Trial, calibrated, first_seed_option, for_seeds, shipped
 
 from hpcal.arrays import Floats
 from hpcal.models.curves import POLYNOMIAL_POINTS
+from hpcal.scores.distances import histogram_scores
 
 SEEDS = 10
 NOISE_SD = 0.1
-JS_DRAWS, JS_BINS = 100_000, 100
+JS_DRAWS = 100_000
 CUBIC = np.vander(POLYNOMIAL_POINTS, 4)
 
 
@@ -28,11 +28,7 @@ def closed_form(matrix: Floats, observed: Floats) -> tuple[Floats, Floats]:
 
 def js_distance(first: Floats, second: Floats) -> float:
     """The mean over the marginals."""
-    distances = []
-    for pair in zip(first.T, second.T, strict=True):
-        edges = np.histogram_bin_edges(np.concatenate(pair), JS_BINS)
-        distances.append(jensenshannon(*(np.histogram(x, edges)[0] for x in pair), base=2))
-    return float(np.mean(distances))
+    return float(histogram_scores(first, second)[0].mean())
 
 
 def moments_text(matrices: list[Floats], trials: list[Trial]) -> str:

@@ -38,7 +38,8 @@ class SbatchCommand(click.Command):
 
 def _show(result: Any, as_json: bool, formatter: str) -> None:
     if result is not None:  # None on a worker rank
-        as_text = getattr(import_module("hpcal.text"), formatter)
+        module, name = formatter.split(".")
+        as_text = getattr(import_module(f"hpcal.text.{module}"), name)
         click.echo(json.dumps(result.to_dict(), indent=2) if as_json else as_text(result))
 
 
@@ -78,6 +79,18 @@ job_argument = click.argument("job", type=PATH, default="hpcal.toml")
 run_option = click.option(
     "--out", type=PATH, metavar="RUN", help="The run folder [<job name>.run beside JOB]."
 )
+run_argument = click.argument("run", type=PATH)
+set_option = click.option(
+    "--set",
+    "values",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_assignments,
+    help="Hold a parameter at a value. May be repeated.",
+)
+parameters_option = click.option(
+    "--parameters", "-p", metavar="NAME", multiple=True, help="Show only this one. May be repeated."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -115,9 +128,9 @@ def calibrate(
 ) -> None:
     """Run the job, or resume it. Works under srun and mpiexec."""
     if dry_run:
-        _show(hpcal.dry_run(job, out, workers=workers), as_json, "dry_run_text")
+        _show(hpcal.dry_run(job, out, workers=workers), as_json, "planning.dry_run_text")
     else:
-        _show(hpcal.calibrate(job, out, workers=workers), as_json, "summary_text")
+        _show(hpcal.calibrate(job, out, workers=workers), as_json, "results.summary_text")
 
 
 @main.command()
@@ -133,7 +146,7 @@ def design(job: Path, out: Path | None, as_json: bool, **tables: Any) -> None:
     Add each run's outputs to its row, or `failed`, and bring the table back as --results. The
     first table may also hold runs that you have already.
     """
-    _show(hpcal.design(job, out, **tables), as_json, "design_text")
+    _show(hpcal.design(job, out, **tables), as_json, "planning.design_text")
 
 
 @main.command(cls=SbatchCommand)
@@ -165,14 +178,7 @@ def submit(sbatch_options: list[str], /, job: Path, out: Path | None, **settings
 @main.command()
 @click.argument("job", type=PATH)
 @click.option("--out", type=PATH, metavar="FILE.nc", required=True, help="The file to write.")
-@click.option(
-    "--set",
-    "values",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_assignments,
-    help="Hold a parameter at a value. May be repeated.",
-)
+@set_option
 @click.option("--draws", type=int, help="Run this many draws from the prior.")
 @click.option("--fields", is_flag=True, help="Also write the model's fields.")
 @workers_option
@@ -183,7 +189,7 @@ def simulate(job: Path, out: Path, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("run", type=PATH)
+@run_argument
 @click.argument("job", type=PATH, required=False)
 @click.option("--values", metavar="X,Y,...", callback=_numbers, help="The new observations.")
 @click.option("--draws", type=int, help="The size of the sample [that of the run].")
@@ -194,20 +200,101 @@ def infer(run: Path, values: list[float] | None, as_json: bool, **options: Any) 
 
     They are the --values, or else the [observations] of JOB, which needs no other table.
     """
-    _show(hpcal.infer(run, values, **options), as_json, "summary_text")
+    _show(hpcal.infer(run, values, **options), as_json, "results.summary_text")
 
 
 @main.command()
-@click.argument("run", type=PATH)
+@run_argument
 @json_option
 def status(run: Path, as_json: bool) -> None:
     """Show how far a run is."""
-    _show(hpcal.status(run), as_json, "status_text")
+    _show(hpcal.status(run), as_json, "results.status_text")
 
 
 @main.command()
-@click.argument("run", type=PATH)
+@run_argument
 @json_option
 def summary(run: Path, as_json: bool) -> None:
     """Show a run's posterior and diagnostics."""
-    _show(hpcal.summary(run), as_json, "summary_text")
+    _show(hpcal.summary(run), as_json, "results.summary_text")
+
+
+@main.command()
+@run_argument
+@click.argument("kinds", metavar="[KIND]...", nargs=-1)
+@click.option("--out", type=PATH, help="A folder [RUN/plots], or for one kind its file.")
+@click.option("--format", metavar="png|pdf|svg", help="[png]")
+@parameters_option
+@json_option
+def plot(run: Path, kinds: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Draw a run's figures: all that it has, or those KINDs.
+
+    They are marginals, pairs, predictive, ranks, coverage, paths, misfit, designs, emulator,
+    training and workers; and for the cz model nino34, spectrum, hovmoller and sst. RUN may also be
+    a file of predict or simulate.
+    """
+    _show(hpcal.plot(run, kinds, **options), as_json, "analysis.plots_text")
+
+
+@main.command()
+@run_argument
+@click.option("--draws", type=int, help="Run this many posterior draws [200, or the run's budget].")
+@click.option("--map", is_flag=True, help="Run once, at the MAP.")
+@click.option("--years", type=float, help="Run the cz model for this long.")
+@set_option
+@click.option("--fields", is_flag=True, help="Also write the model's fields.")
+@click.option("--job", type=PATH, help="The run's job, moved or with another [model].")
+@workers_option
+@json_option
+@stop.as_a_command()
+def predict(run: Path, as_json: bool, **options: Any) -> None:
+    """Run the real model at the posterior, into RUN/predictions. Works under srun and mpiexec."""
+    _show(hpcal.predict(run, **options), as_json, "analysis.prediction_text")
+
+
+@main.command()
+@run_argument
+@click.option("--trials", type=int, help="Twin experiments; a verdict takes 50 [0; for npe 500].")
+@click.option("--draws", type=int, help="Runs for the predictive check [200, or the run's budget].")
+@click.option("--job", type=PATH, help="The run's job, if its files have moved.")
+@click.option("--dry-run", is_flag=True, help="Only print the cost.")
+@workers_option
+@json_option
+@stop.as_a_command()
+def check(run: Path, as_json: bool, **options: Any) -> None:
+    """Test the posterior against the real model. Works under srun and mpiexec.
+
+    Each trial repeats the whole calibration, unless the run is one of npe from the prior.
+    """
+    _show(hpcal.check(run, **options), as_json, "analysis.check_text")
+
+
+@main.command()
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@click.option("--reference", type=PATH, metavar="FILE", help="Draws to score against, or a run.")
+@click.option("--out", type=PATH, metavar="FIGURE", help="[plots/compare.png in the first RUN]")
+@parameters_option
+@json_option
+def compare(runs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Overlay posteriors, score how far apart they are, and show what each cost."""
+    _show(hpcal.compare(*runs, **options), as_json, "analysis.comparison_text")
+
+
+@main.command()
+@run_argument
+@click.option("--out", type=PATH, metavar="FILE", required=True, help=".csv, .nc, .toml or .nml")
+@click.option("--what", metavar="draws|simulations|best", help="[draws; for .toml and .nml, best]")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@json_option
+def export(run: Path, as_json: bool, **options: Any) -> None:
+    """Write the draws, all the simulations, or the best parameters."""
+    _show(hpcal.export(run, **options), as_json, "analysis.export_text")
+
+
+@main.command()
+@run_argument
+@click.option("--out", type=PATH, metavar="FILE.html", help="[RUN/report.html]")
+@json_option
+def report(run: Path, out: Path | None, as_json: bool) -> None:
+    """Write one page with the verdict, the figures and the provenance."""
+    _show(hpcal.report(run, out), as_json, "analysis.report_text")

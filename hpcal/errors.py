@@ -20,6 +20,14 @@ class Damaged(HpcalError):
     """A stored file is missing, or is not as it was written."""
 
 
+class Missing(HpcalError):
+    """The run does not hold what was asked for. It is beside the point if it never could."""
+
+    def __init__(self, message: str, is_beside_the_point: bool = False) -> None:
+        super().__init__(message)
+        self.is_beside_the_point = is_beside_the_point
+
+
 class Stopped(KeyboardInterrupt):
     """A signal ended the work early. What was finished is stored."""
 

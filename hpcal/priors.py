@@ -9,6 +9,7 @@ import scipy  # loads scipy.special on first use, which spares each worker 20 MB
 
 from hpcal.arrays import Floats
 
+EVEN_DRAWS = 2000
 LOG_MARGIN = 1e-13  # exp(log(bound)) may round to just outside the bound
 
 
@@ -106,7 +107,7 @@ class Prior:
         return np.array([(m.shape.lower, m.shape.upper) for m in self.marginals.values()]).T
 
     @property
-    def _logarithmic(self) -> list[bool]:
+    def logarithmic(self) -> list[bool]:
         return [marginal.logarithmic for marginal in self.marginals.values()]
 
     def scaled_from_normal(self, z: Floats) -> Floats:
@@ -120,19 +121,29 @@ class Prior:
 
     def from_scaled(self, x: Floats) -> Floats:
         logarithm = x.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
-        return np.exp(logarithm, out=x.clip(*self.bounds), where=self._logarithmic)
+        return np.exp(logarithm, out=x.clip(*self.bounds), where=self.logarithmic)
 
     def at(self, z: float) -> dict[str, float]:
         """Each parameter that many sds out in its prior. Zero gives the medians."""
         return dict(zip(self.names, self.from_normal(np.full(len(self), z)).tolist(), strict=True))
 
     def scaled(self, theta: Floats) -> Floats:
-        return np.log(theta, out=theta.copy(), where=self._logarithmic)
+        return np.log(theta, out=theta.copy(), where=self.logarithmic)
 
     def to_normal(self, theta: Floats) -> Floats:
         x = self.scaled(theta)
         shapes = enumerate(marginal.shape for marginal in self.marginals.values())
         return np.stack([shape.to_normal(x[..., i]) for i, shape in shapes], -1)
+
+    @cached_property
+    def even_draws(self) -> Floats:
+        """A Latin hypercube, always the same: each marginal is all but exact."""
+        z = scipy.special.ndtri((np.arange(EVEN_DRAWS) + 0.5) / EVEN_DRAWS)
+        return self.from_normal(np.random.default_rng(0).permuted(np.c_[(z,) * len(self)], axis=0))
+
+    @property
+    def scaled_sds(self) -> Floats:
+        return self.scaled(self.even_draws).std(axis=0)
 
     @cached_property
     def _units(self) -> tuple[Floats, Floats]:
@@ -150,6 +161,10 @@ class Prior:
     def from_standardised(self, points: Floats) -> Floats:
         median, width = self._units
         return self.from_scaled(median + width * points)
+
+    def log_stretch(self, points: Floats) -> Floats:
+        """log |dθ/d(point)| up to a constant, which only the logarithmic priors change."""
+        return points @ (self._units[1] * self.logarithmic)
 
     @cached_property
     def walls(self) -> Floats:

@@ -1,17 +1,21 @@
 """Reading a run: how far it is, and what it found."""
 
+import json
 import os
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import Damaged, HpcalError
+from hpcal.errors import Damaged, Missing
 from hpcal.store.claims import read_claim
 from hpcal.store.inventory import RunFolder
 from hpcal.store.seals import glance
+from hpcal.verdicts import advice_on
 
 if TYPE_CHECKING:
     from hpcal.store.posterior import StoredPosterior
@@ -33,9 +37,20 @@ class Status:
     warnings: list[str]
     error: str | None  # why the state is "failed"
     failed_runs: list[dict[str, str]]  # of a program: the `folder` and `reason` of the first ones
+    seconds: dict[str, float]  # by stage, over all its starts
+    worker_seconds: float
+    check: str = "not checked"  # or "passed", or "failed"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
+
+    def as_attributes(self) -> dict[str, str]:
+        return {"verdict": self.verdict or "none yet", "warnings": json.dumps(self.warnings)}
+
+    def findings(self) -> dict[str, Any]:
+        """With which every result that comes from the run begins."""
+        keys = "verdict", "check", "warnings", "run", "state"
+        return {key: self.to_dict()[key] for key in keys}
 
 
 @dataclass(frozen=True)
@@ -45,15 +60,44 @@ class Summary:
     diagnostics: dict[str, Any]
     draws: dict[str, Floats]  # each (chain, draw): the parameters, then any latent quantities
     latent: dict[str, dict[str, float]]  # their table
+    units: dict[str, str]
 
     @property
     def verdict(self) -> str | None:
         return self.status.verdict
 
+    @property
+    def has_posterior(self) -> bool:
+        """eki has only a best fit."""
+        return "best_fit" not in next(iter(self.parameters.values()))
+
+    @property
+    def best(self) -> dict[str, float]:
+        key = "map" if self.has_posterior else "best_fit"
+        return {name: row[key] for name, row in self.parameters.items()}
+
+    @property
+    def modes(self) -> list[dict[str, Any]]:
+        """Each one's `weight`, and by parameter its `mean` and `sd`; the heaviest first."""
+        columns = (self.diagnostics.get(f"mode_{key}", []) for key in ("weights", "means", "sds"))
+        by_name = partial(zip, self.parameters, strict=True)
+        return [
+            {"weight": weight, "mean": dict(by_name(means)), "sd": dict(by_name(sds))}
+            for weight, means, sds in zip(*columns, strict=True)
+            if self.verdict != "misfit"
+        ]
+
+    @property
+    def advice(self) -> str:
+        return advice_on(self.status)
+
     def to_dict(self) -> dict[str, Any]:
         table = {
             "parameters": self.parameters,
             "latent": self.latent,
+            "units": self.units,
+            "modes": self.modes,
+            "advice": self.advice,
             "diagnostics": self.diagnostics,
         }
         return {"verdict": self.verdict} | self.status.to_dict() | table
@@ -82,7 +126,8 @@ def status(run: str | os.PathLike[str]) -> Status:
         state = "finished"
     if "offered" in plan and not tally.reused and (findings or not plan["offered"]):
         warnings.append(f"No runs were reused: {plan['why_none']}.")
-    return Status(
+    timeline = folder.timeline(tally)
+    progress = Status(
         folder.path,
         state,
         plan.get("method"),
@@ -95,17 +140,35 @@ def status(run: str | os.PathLike[str]) -> Status:
         warnings,
         claim["error"],
         folder.workspace.failures(MOST_NAMED),
+        timeline.seconds,
+        timeline.worker_seconds,
     )
+    return in_light_of_check(progress, has_own_observations=True) if findings else progress
+
+
+def in_light_of_check(progress: Status, has_own_observations: bool) -> Status:
+    """A posterior that `check` has shown to be overconfident is no longer called sound."""
+    with suppress(Damaged):
+        facts = glance(RunFolder(progress.run).check_result)
+        misses = facts["predictive_findings"] * has_own_observations
+        is_refuted = progress.verdict != "misfit" and (misses or facts["is_overconfident"])
+        return replace(
+            progress,
+            verdict="unreliable" if is_refuted else progress.verdict,
+            warnings=[*facts["calibration_findings"], *misses, *progress.warnings],
+            check="failed" if misses else facts["calibration"],
+        )
+    return progress
 
 
 def _row(draws: Floats, notes: dict[str, float], verdict: str | None) -> dict[str, float]:
     if "best_fit" in notes:
         return notes
     if verdict == "misfit":
-        return {"mean": float(draws.mean())} | notes
+        return {"mean": float(draws.mean())} | {k: v for k, v in notes.items() if k != "narrowing"}
     low, median, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     moments = {"mean": float(draws.mean()), "sd": float(draws.std(ddof=1))}
-    return moments | {"5%": low, "50%": median, "95%": high} | notes
+    return moments | {"map": notes["map"], "5%": low, "50%": median, "95%": high} | notes
 
 
 def tabulated(progress: Status, posterior: "StoredPosterior") -> Summary:
@@ -114,21 +177,28 @@ def tabulated(progress: Status, posterior: "StoredPosterior") -> Summary:
         for name, draws in posterior.draws.items()
     }
     latent = {name: table.pop(name) for name in posterior.latents}
-    return Summary(progress, table, posterior.diagnostics, posterior.draws, latent)
+    return Summary(progress, table, posterior.diagnostics, posterior.draws, latent, posterior.units)
+
+
+def without_posterior(progress: Status) -> str:
+    return (
+        f"{progress.run.name} has no posterior yet: its state is {progress.state}, after "
+        f"{progress.simulations} of {progress.planned} simulations"
+    )
 
 
 def summary(run: str | os.PathLike[str]) -> Summary:
     """The posterior of a finished run: its table, its diagnostics and its draws."""
+    if not RunFolder((progress := status(run)).run).posterior.exists():
+        raise Missing(f"{without_posterior(progress)}. {advice_on(progress)}")
+    return with_posterior(progress)
+
+
+def with_posterior(progress: Status) -> Summary:
     from hpcal.store.posterior import read_posterior  # `status` is quicker without HDF5
 
-    progress, folder = status(run), RunFolder(run)
-    if not folder.posterior.exists():
-        raise HpcalError(
-            f"{folder.path} has no posterior yet: its state is {progress.state}, after "
-            f"{progress.simulations} of {progress.planned} simulations"
-        )
     try:
-        posterior = read_posterior(folder.posterior)
+        posterior = read_posterior(RunFolder(progress.run).posterior)
     except Damaged as error:
         raise Damaged(f"{error}: calibrate again, and it is made from the stored runs") from None
     return tabulated(progress, posterior)

@@ -150,3 +150,11 @@ def waves(theta, rng):
 
 def peak(output):
     return output.max()
+
+
+def decay(theta, rng):
+    """For as many steps as the job holds `steps` at."""
+    height, rate = theta["<b>x</b>"], theta["=1+1"]
+    if height > 2.5:
+        raise RuntimeError('=HYPERLINK("<script>alert(1)</script>")')
+    return height * np.exp(-rate * np.arange(theta["steps"]))

@@ -14,6 +14,7 @@ from hpcal.models import Model
 
 _DATA = "truth", "values", "file", "statistics"
 _PLACE = *FILE_KEYS, "start", "end"
+_HELD = "model.fixed."
 _NEEDS_JOB = {
     "summary.python": "its summary is Python code",
     "observations.noise_cov": "its noise is a matrix",
@@ -40,8 +41,9 @@ def _table(identity: Mapping[str, Any], path: str) -> dict[str, Any]:
 
 def stored_tables(identity: Mapping[str, Any]) -> dict[str, Any]:
     model, observations = _table(identity, "model"), _table(identity, "observations")
+    held = {k.removeprefix(_HELD): value for k, value in identity.items() if k.startswith(_HELD)}
     return {
-        "model": model if "builtin" in model else _NotNeeded(),
+        "model": model | {"fixed": held} if "builtin" in model else _NotNeeded(),
         "parameters": {n: _table(identity, f"parameters.{n}") for n in identity["parameters"]},
         "observations": observations,
         "summary": _table(identity, "summary") or None,

@@ -14,7 +14,7 @@ from hpcal.job.section import ExistingPath
 from hpcal.models import Model
 from hpcal.models.cz import grid, mean_state
 from hpcal.models.cz.labels import cz_labels
-from hpcal.models.cz.parameters import POSITIVE, SEASONS, STANDARD
+from hpcal.models.cz.parameters import POSITIVE, SEASONS, STANDARD, UNITS
 from hpcal.observations.enso import EnsoStatistics
 from hpcal.observations.period import Period
 from hpcal.observations.summaries import Comparison, MonthlyMeans, WindowMeans
@@ -27,6 +27,7 @@ MOST_FIELD_STEPS = 72_000  # of one run, which then takes 2.8 GB
 
 class CzSettings(BuiltinSettings):
     standard = STANDARD
+    known_units = UNITS
     gives_anomalies = True
     kernel = "hpcal.models.cz.kernel"
 
@@ -73,6 +74,17 @@ class CzSettings(BuiltinSettings):
     @property
     def labels(self) -> Labels:
         return cz_labels(self.steps, self.fields)
+
+    def lasting(self, years: float, fewest_steps: int) -> Self:
+        if not (fewest := fewest_steps / grid.STEPS_PER_YEAR) <= years <= MOST_YEARS:
+            raise BadInput(
+                f"years must be from the calibration's {fewest:.4g} to {MOST_YEARS}, "
+                f"and is {years:g}"
+            )
+        return self.model_copy(update={"years": years})
+
+    def for_length(self, length: int) -> Self:
+        return self.model_copy(update={"years": length / grid.STEPS_PER_YEAR})
 
     @property
     def takes_length_from_record(self) -> bool:

@@ -22,7 +22,7 @@ from hpcal.job.source import line_of, read_text, tables_in
 from hpcal.methods import Plan
 from hpcal.observations.latent import Latent
 from hpcal.priors import Prior
-from hpcal.store.netcdf import check_parameter_name
+from hpcal.store.netcdf import check_parameter_names
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -41,8 +41,8 @@ class Job(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.model.check_names(self.parameters, "parameters")
+        check_parameter_names([*self.parameters, *self.model.fixed, *self.latent])
         for name in [*self.parameters, *self.model.fixed]:
-            check_parameter_name(name)
             if name in self.parameters and name in self.model.fixed:
                 raise ValueError(f"{name} is both in [parameters] and fixed")
         if self.parameters:
@@ -52,7 +52,6 @@ class Job(Section):
                 is_held = str(error).partition(" ")[0] in self.model.fixed
                 raise ValueError("model.fixed: " * is_held + str(error)) from None
         for name in self.latent:
-            check_parameter_name(name, "latent quantity")
             if name in self.parameters:
                 raise ValueError(f"{name} is both in [parameters] and in [latent]")
         if self.observations and (truth := self.observations.truth) is not None:
@@ -85,6 +84,13 @@ class Job(Section):
     @property
     def latents(self) -> tuple[Latent, ...]:
         return tuple(entry.named(name) for name, entry in self.latent.items())
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Where they are known. Those of the model's output go by the name `output`."""
+        stated = {name: entry.units for name, entry in (self.parameters | self.latent).items()}
+        stated["output"] = self.observations.units if self.observations else None
+        return {**self.model.known_units} | {name: units for name, units in stated.items() if units}
 
     def identity(self) -> dict[str, Any]:
         """All that decides the result, under dotted keys."""

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from hpcal.job.section import Function, Section
+from hpcal.job.section import Function, Section, Units
 from hpcal.observations.latent import STATISTICS, Latent
 
 MOST_LATENTS = 100
@@ -16,6 +16,7 @@ class LatentSettings(Section):
     last: int | None = None
     statistic: Literal[tuple(STATISTICS)] | None = None  # type: ignore[valid-type]
     python: Function | None = None
+    units: Units = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -26,6 +26,7 @@ CANNOT_LAUNCH = "hpcal cannot run a model with external = true: use `hpcal desig
 class ModelSettings(Section):
     # Every parameter, with the value that it has unless the job sets it. Empty if unknown.
     standard: ClassVar[Mapping[str, float]] = {}
+    known_units: ClassVar[Mapping[str, str]] = {}  # of parameters, and of the `output`
     is_deterministic: ClassVar[bool] = False  # True only where that is known without a run
     is_program: ClassVar[bool] = False  # which runs in a folder, and may be cut short
     gives_anomalies: ClassVar[bool] = False  # of sea temperature
@@ -76,6 +77,10 @@ class ModelSettings(Section):
     @property
     def labels(self) -> Labels:
         return Labels()
+
+    def for_length(self, length: int) -> Self:
+        """Set to give that many values, if its length can be set."""
+        return self
 
     @property
     def takes_length_from_record(self) -> bool:

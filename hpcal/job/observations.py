@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, mode
 
 from hpcal.arrays import Floats
 from hpcal.job.covariances import CovarianceMatrix
-from hpcal.job.section import Columns, ExistingFile, Function, OneOrMore, Section
+from hpcal.job.section import Columns, ExistingFile, Function, OneOrMore, Section, Units
 from hpcal.observations.period import moment
 
 ErrorKind = Literal["noise", "discrepancy"]
@@ -33,6 +33,7 @@ class ObservationSettings(Section):
     noise_cov: CovarianceMatrix | None = None
     discrepancy_sd: Sds | None = None
     discrepancy_cov: CovarianceMatrix | None = None
+    units: Units = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

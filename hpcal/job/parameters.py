@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
-from hpcal.job.section import Section
+from hpcal.job.section import Section, Units
 from hpcal.priors import Marginal, Normal, Uniform
 
 _NEEDS: dict[str, list[list[str]]] = {
@@ -24,6 +24,7 @@ class PriorSettings(Section):
     sigma: PositiveFloat | None = None
     lower: float | None = None
     upper: float | None = None
+    units: Units = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

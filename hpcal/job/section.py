@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
@@ -87,6 +89,18 @@ Function = Annotated[
     UserFunction,
     PlainValidator(_function),
     PlainSerializer(_by_contents),
+]
+
+
+def _on_one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("should be plain text on one line")
+    return text
+
+
+# Only a label, and so no part of a job's identity.
+Units = Annotated[
+    Annotated[str, Field(max_length=40), AfterValidator(_on_one_line)] | None, Field(exclude=True)
 ]
 
 Item = TypeVar("Item")

@@ -14,6 +14,9 @@ from hpcal.priors import Prior
 NOISE_FLOOR = 1e-6  # of an output's spread under the prior
 RUNS_FOR_FLOOR = 5000
 
+# How a method got on, for the figures: arrays by topic and name.
+Traces = dict[str, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -25,6 +28,7 @@ class Observed:
     latent_truth: dict[str, float] = field(default_factory=dict)  # of a twin experiment
     running_mean: int = 1  # the months of which each value of the series is the mean
     are_anomalies: bool = False  # whether the series was rid of its monthly means
+    first_month: int | None = None  # of a monthly series, since January of the year 0
 
 
 @dataclass(frozen=True)
@@ -169,17 +173,20 @@ class Conclusion:
     verdict: str  # "ok", "misfit", "unreliable", "gaussian" or "best_fit"
     warnings: list[str]
     diagnostics: dict[str, Any]
-    by_parameter: dict[str, Floats] = field(default_factory=dict)  # each (p,)
-    log_density: Floats | None = None  # (chain, draw)
+    by_parameter: dict[str, Floats]  # each (p,): map or best_fit, and any of r_hat and ess
+    sample_stats: dict[str, Floats]  # each (chain, draw)
+    traces: Traces = field(default_factory=dict)
     estimator: Any = None  # a state that answers other observations too
     latent: Floats | None = None  # (chain, draw, quantities)
+    latent_prior: Floats | None = None  # at the prior's even draws
 
 
 class Method(Protocol):
     """A module of `hpcal.methods`. Its `State` is one that `hpcal.methods.state` can flatten.
 
     It may also have `prior_draws(problem, state) -> int`: how many leading rows of the batch now
-    proposed are independent draws of the prior. Another run can then reuse them as such.
+    proposed are independent draws of the prior. Another run can then reuse them as such. And it may
+    have `traces(state) -> Traces`, which are stored with each checkpoint and with the posterior.
     """
 
     State: Any

@@ -6,15 +6,21 @@ No regression adjusts them, so the sample errs on the wide side. It is a baselin
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
 
 from hpcal.arrays import Floats, Integers, Mask
 from hpcal.methods import Conclusion, Observed, Problem, RoundsPlan, Runs
 from hpcal.methods.failures import usable
 from hpcal.methods.likelihood import ROUNDING, varying_outputs
 from hpcal.methods.novelty import MOST_RUNS, Novelty
+from hpcal.methods.peak import highest_point
+from hpcal.methods.remarks import modes_of
 from hpcal.methods.stock import first_batch
+from hpcal.priors import Prior
 
 BATCH_VALUES = 5_000_000  # of a batch's parameters and summaries, which are in memory together
 SMALLEST_BATCH = 100
@@ -22,6 +28,8 @@ USUAL_SHARE = 0.01  # of the sound runs
 MOST_SHARE = 0.1
 USUAL_KEPT = 100  # at least
 FEWEST_KEPT = 10
+MOST_KERNELS = 2000  # the nearest runs, which stand for all in the MAP and the modes
+RUNS_PER_PARAMETER = 10  # to tell modes apart
 RELIABLE_KEPT = 30
 RUNS_FOR_WIDTH = 200
 NOTABLE_WIDTH = 1.2  # sds of the noise
@@ -158,16 +166,30 @@ def conclude(
     if width is not None:
         excess = ", so the intervals may be that many times too wide" * (width > NOTABLE_WIDTH)
         remarks.append(f"Their outputs spread over {width:.3g} sds of the noise{excess}.")
-    own = {
+    own: dict[str, Any] = {
         "kept": kept,
         "distinct_draws": distinct,
         "tolerance": tolerance,
         "tolerance_in_noise_sds": width,
     }
+    prior, points = problem.prior, problem.prior.standardised(theta[: min(kept, MOST_KERNELS)])
+    if kept >= RUNS_PER_PARAMETER * len(prior):
+        own |= modes_of(prior, points)
     return Conclusion(
         theta[draws][None],
         fit.verdict(doubts, otherwise="ok"),
         fit.warnings() + doubts + remarks,
         fit.diagnostics() | own,
-        {"ess": np.full(len(problem.prior), float(distinct))},
+        {"map": _peak(prior, points), "ess": np.full(len(prior), float(distinct))},
+        {"distance": distances[draws][None]},
     )
+
+
+def _peak(prior: Prior, points: Floats) -> Floats:
+    """Of a kernel density, with Scott's width."""
+    widths = points.std(axis=0).clip(1e-12) * len(points) ** (-1 / (len(prior) + 4))
+
+    def log_density(places: Floats) -> Floats:
+        return logsumexp(-cdist(places / widths, points / widths, "sqeuclidean") / 2, axis=1)
+
+    return highest_point(prior, log_density, points, log_density(points))

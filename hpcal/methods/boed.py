@@ -13,10 +13,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 from hpcal.arrays import Floats
 from hpcal.errors import HpcalError
-from hpcal.methods import Conclusion, DesignPlan, Problem, Runs
+from hpcal.methods import Conclusion, DesignPlan, Problem, Runs, Traces
 from hpcal.methods.design import outlook, search
 from hpcal.methods.design.choosing import chosen
 from hpcal.methods.design.fits import Fits
@@ -61,6 +62,11 @@ def prior_draws(problem: Problem[DesignPlan], state: State) -> int:
     """A run that was chosen for any reason, or stratified, is no independent draw of the prior."""
     assert state.batch is not None
     return len(state.batch) * (problem.plan.design == "random" and state.gains[-1] is not None)
+
+
+def traces(state: State) -> Traces:
+    gains = np.array(state.gains, float)
+    return {"design": {"round": 1 + np.arange(len(gains)), "information_gain": gains}}
 
 
 def update(
@@ -173,7 +179,15 @@ def conclude(
     if not cover_the_prior(problem.prior.standardised(runs.theta)):
         doubt = "The runs do not cover the prior: raise method.simulations, and hpcal adds to them."
         result = replace(result, verdict="unreliable", warnings=[doubt, *result.warnings])
-    latent = None
     if fits.latents:
         latent = fits.latents.draws(state.sampler.points, rng).reshape(*result.draws.shape[:2], -1)
-    return replace(result, diagnostics=diagnostics, latent=latent)
+        result = replace(result, latent=latent, latent_prior=_under_prior(problem, runs))
+    return replace(result, diagnostics=diagnostics)
+
+
+def _under_prior(problem: Problem[DesignPlan], runs: Runs) -> Floats:
+    """Each draw of the prior takes its nearest run's latent values, however the runs crowd."""
+    prior, runs = problem.prior, runs[runs.sound]
+    assert runs.latent is not None
+    distances = cdist(*map(prior.standardised, (prior.even_draws, runs.theta)))
+    return runs.latent[distances.argmin(axis=1)]

@@ -78,6 +78,10 @@ def _trained(problem: Problem, state: State, batches: Sequence[Runs]) -> State:
     return replace(state, training=training, surrogate=surrogate)
 
 
+def _on_noise_alone(surrogate: Surrogate) -> Surrogate:
+    return replace(surrogate, errors=surrogate.errors.noise_alone())
+
+
 def update(
     problem: Problem, state: State, batches: Sequence[Runs], rng: np.random.Generator
 ) -> State:
@@ -86,7 +90,7 @@ def update(
     state, prior, draws = _trained(problem, state, batches), problem.prior, problem.plan.draws
     if not state.surrogate:
         return state
-    surrogate = replace(state.surrogate, errors=state.surrogate.errors.noise_alone())
+    surrogate = _on_noise_alone(state.surrogate)
     if state.chains:
         sweeps = surrogate.sweeps_per_step(state.chains.walkers)
         chains = advance_chains(surrogate.log_posterior, state.chains, draws, sweeps, rng)
@@ -103,7 +107,8 @@ def conclude(
     surrogate = _trained(problem, state, batches).surrogate
     assert surrogate
     assert state.chains
-    result = judged(Posterior([surrogate]), state.chains, rng)
+    sampled = _on_noise_alone(surrogate).log_posterior
+    result = judged(Posterior([surrogate]), state.chains, rng, sampled)
     warnings = [*result.warnings, "The classic form is for comparisons. It finds one mode at most."]
     if surrogate.errors.share.max() < GOOD_SHARE:
         return replace(result, warnings=warnings)

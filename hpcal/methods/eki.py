@@ -109,4 +109,5 @@ def conclude(
         fit.warnings() + doubts + linear.warnings() + remarks,
         fit.diagnostics() | state.diagnostics(),
         {"best_fit": prior.from_normal(centre)[0]},
+        {"distance": gaussian.distance(state.ensemble)[None]},
     )

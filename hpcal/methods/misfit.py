@@ -109,14 +109,14 @@ def check_fit(
     is_doubtful = not failed and bool(
         np.median(seen) > max(allowed, np.quantile(null, FREAK_LEVEL))
     )
-    at_fault = _at_fault(observed, residuals, scores) if failed or is_doubtful else []
+    at_fault = outputs_at_fault(observed, residuals, scores) if failed or is_doubtful else []
     stated = noise > observed.floor
     inflation = np.sqrt(1 + scatter[stated] / noise[stated]).mean() if stated.any() else np.inf
     is_measured = bool(runs >= FEWEST_HELD_OUT or share.max() < SMOOTH_SHARE)
     return Fit(misfit, threshold, failed, is_doubtful, at_fault, float(inflation), is_measured)
 
 
-def _at_fault(observed: Observed, residuals: Floats, scores: Floats) -> list[dict[str, Any]]:
+def outputs_at_fault(observed: Observed, residuals: Floats, scores: Floats) -> list[dict[str, Any]]:
     """Outputs that are far off. Where they only fail together, those that are nearly the worst."""
     score, model = np.median(scores, axis=0), observed.values + np.median(residuals, axis=0)
     bar = min(AT_FAULT, 0.7 * np.abs(score).max())

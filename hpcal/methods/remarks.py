@@ -1,5 +1,7 @@
 """What any method says about its draws. Points are standardised."""
 
+from typing import Any
+
 import numpy as np
 
 from hpcal.arrays import Floats, Mask
@@ -24,11 +26,16 @@ def chain_doubts(chains: Chains, draws: int) -> list[str]:
     ]
 
 
-def mode_weights(points: Floats, is_dense: Mask | slice = slice(None)) -> list[float]:
-    """The points that are dense set the modes."""
-    modes = Mixture.of(points[is_dense]).islands()
-    _, counts = np.unique(nearest(modes, points), return_counts=True)
-    return sorted((counts / len(points)).tolist(), reverse=True)
+def modes_of(prior: Prior, points: Floats, is_dense: Mask | slice = slice(None)) -> dict[str, Any]:
+    """As diagnostics, the heaviest first. The points that are dense set the modes."""
+    homes = nearest(Mixture.of(points[is_dense]).islands(), points)
+    theta = prior.from_standardised(points)
+    groups = sorted((theta[homes == home] for home in np.unique(homes)), key=len, reverse=True)
+    return {
+        "mode_weights": [len(group) / len(points) for group in groups],
+        "mode_means": [group.mean(axis=0).tolist() for group in groups],
+        "mode_sds": [group.std(axis=0).tolist() for group in groups],
+    }
 
 
 def remarks_on(prior: Prior, points: Floats, modes: int) -> list[str]:

@@ -1,6 +1,6 @@
 """What a job's observations ask of the model, and the numbers that it is to match."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +30,15 @@ class Target:
     comparison: Comparison
     series: Floats | None  # with NaN in its gaps; None for a twin and for ready statistics
     source: str = ""  # what was read from a file, in words
+    period: Period | None = None  # of a monthly series
+
+    def comparison_with(self, observed: Observed) -> Comparison:
+        """With the lengths that the observations settle."""
+        return replace(
+            self.comparison,
+            series_length=len(observed.series) or self.comparison.series_length,
+            summary_length=len(observed.values),
+        )
 
     @property
     def needs_noisy_model(self) -> bool:
@@ -97,7 +106,7 @@ def define_target(
     if source:
         source += f", as means of {running_mean} months" * (running_mean > 1)
         source += ", less their monthly means" * comparison.takes_anomalies
-    return Target(settings, model, comparison, series, source)
+    return Target(settings, model, comparison, series, source, period)
 
 
 def _check_count(count: int) -> None:
@@ -212,6 +221,7 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
         latent_truth=latent_truth,
         running_mean=comparison.running_mean,
         are_anomalies=comparison.takes_anomalies,
+        first_month=target.period.start if target.period else None,
     )
 
 
@@ -246,3 +256,14 @@ def _summarised(target: Target, series: Floats, seed: int) -> tuple[list[str], F
         kind = "window" if summary.window > 1 else "output"
         return [f"{kind}[{number}]" for number in summary.numbers(len(series))], values, noise
     return [f"summary[{index}]" for index in range(len(values))], values, noise
+
+
+def observe_afresh(target: Target, own: Observed, run: Mapping[str, Floats], seed: int) -> Observed:
+    """What would be observed if a run were the real world, with each error that the job states."""
+    settings, comparison = target.settings, target.comparison
+    rng = generator(seed, Stage.DISCREPANCY)
+    if isinstance(comparison.summary, WindowMeans) or not settings.has("noise"):  # Γ is exact
+        return replace(own, values=run["summary"] + own.noise.draw(rng, 1)[0])
+    new = observe(target, seed, run["output"])
+    discrepancy = stated_error(settings, "discrepancy", len(new.values))
+    return replace(new, values=new.values + discrepancy.draw(rng, 1)[0])

@@ -9,21 +9,22 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, Damaged, HpcalError
-from hpcal.job.asking import job_with, stored_tables
-from hpcal.job.job import Job, JobSource, Origin, validated
+from hpcal.job.asking import job_with
+from hpcal.job.job import Job, JobSource
 from hpcal.job.method import FEWEST_DRAWS, MOST_DRAWS
+from hpcal.job.stored import without_files
 from hpcal.methods import Observed, Problem, RoundsPlan
 from hpcal.methods.state import restore
 from hpcal.observations.period import between
 from hpcal.observations.target import define_target, observe
-from hpcal.results import Summary, status, tabulated
+from hpcal.results import Summary, in_light_of_check, status, tabulated
 from hpcal.runtime.threads import Threads
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 from hpcal.store.files import followed, writing_in
 from hpcal.store.inventory import RunFolder
 from hpcal.store.posterior import StoredPosterior, is_answer, write_posterior
-from hpcal.store.record import read_record
+from hpcal.store.record import required_record
 
 # The values, or an [observations] table.
 Observations: TypeAlias = Sequence[float] | Floats | Mapping[str, Any]
@@ -39,8 +40,7 @@ class TrainedRun:
 
     def __init__(self, run: str | os.PathLike[str], job: JobSource | None = None) -> None:
         self._status, self._job, folder = status(run), job, RunFolder(run)
-        if not (record := read_record(folder)):
-            raise HpcalError(f"{folder.path} has no readable run.h5")
+        record = required_record(folder)
         self._record, plan = record, record.plan
         if not (isinstance(plan, RoundsPlan) and plan.is_amortised):
             raise BadInput(
@@ -56,8 +56,8 @@ class TrainedRun:
 
         from hpcal.methods.neural.amortised import Amortised, Answerer  # which imports torch
 
-        tables = stored_tables(record.job) | {"observations": None, "summary": None}
-        problem = Problem(validated(tables, Origin(label="the run")).prior, record.observed, plan)
+        self._prior = without_files(record).prior
+        problem = Problem(self._prior, record.observed, plan)
         self._threads = Threads(record.job["method.threads"])
         with self._threads.limited():
             self._answerer = Answerer(problem, restore(Amortised, stored), self._generator(0))
@@ -94,9 +94,15 @@ class TrainedRun:
             record = replace(self._record, job=rest | data, observed=observed)
             with writing_in(path.parent):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                write_posterior(path, record, result, {}, batches=0)
-        progress = replace(self._status, verdict=result.verdict, warnings=result.warnings)
-        return tabulated(progress, StoredPosterior.of(result, self._record.job, {}))
+                write_posterior(path, record, result, self._prior, {}, batches=0)
+        own = replace(self._status, verdict=result.verdict, warnings=result.warnings)
+        progress = in_light_of_check(own, has_own_observations=False)
+        return tabulated(progress, StoredPosterior.of(result, self._record, self._prior, {}))
+
+    def draws(self, values: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """(count, parameters), for values that are summarised already. Nothing is checked."""
+        with self._threads.limited():
+            return self._answerer.draws(values, count, rng)
 
     def _observed(self, job: Job) -> Observed:
         own, settings, identity = self._record.observed, job.observations, self._record.job

@@ -11,8 +11,10 @@ from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import JobSource, read_tables, validated
 from hpcal.job.model import CANNOT_LAUNCH, ExternalSettings
-from hpcal.methods import Method, Plan
+from hpcal.job.stored import source_of
+from hpcal.methods import Conclusion, Method, Plan
 from hpcal.methods.state import flatten
+from hpcal.observations.summaries import Comparison
 from hpcal.observations.target import define_target
 from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
@@ -74,6 +76,7 @@ class Calibration:
         with origin.naming_lines():
             self.target = define_target(job.model, job.observations, job.summary, job.latents)
         self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
+        self.source = source_of(given, origin, self.folder.path)
         self.was_there = self.folder.path.exists()
         self.stored = resumable(self.folder, self.identity, self.method)
         if self.method.reuse and not self.stored:
@@ -81,7 +84,8 @@ class Calibration:
                 OtherRun(self.method.reuse, job, self.folder)
 
     def run(self, pool: Pool, progress: Progress) -> None:
-        is_same = self.stored and self.stored[0].job == self.identity
+        self.has_new_units = bool(self.stored and self.stored[0].units != self.job.units)
+        is_same = self.stored and self.stored[0].job == self.identity and not self.has_new_units
         if is_same and upkeep.is_complete(self.folder, pool.map):
             progress.say("this run has finished already")
             return
@@ -118,7 +122,10 @@ class Calibration:
             upkeep.remove_if_unused(self.folder, self.was_there)
             raise
         upkeep.clear(self.folder)
-        record = Record(self.identity, observed, {0: self.job.plan()}, offer=offer)
+        plans, units = {0: self.job.plan()}, self.job.units
+        record = Record(
+            self.identity, observed, plans, offer=offer, units=units, source=self.source
+        )
         write_record(self.folder, record)
         return record
 
@@ -127,19 +134,17 @@ class Calibration:
         if plan != record.plan:
             first = upkeep.reopen(self.folder, record.plan.simulations)
             plans = {batch: old for batch, old in plans.items() if batch < first} | {first: plan}
-        if record.job != self.identity or not all(map(is_intact, self.folder.records)):
-            record = replace(record, job=self.identity, plans=plans)
+        is_same = record.job == self.identity and record.source["folders"] == self.source["folders"]
+        if self.has_new_units or not (is_same and all(map(is_intact, self.folder.records))):
+            record = replace(
+                record, job=self.identity, plans=plans, units=self.job.units, source=self.source
+            )
             write_record(self.folder, record)
         return record
 
     def _finish(self, method: Method, record: Record, dispatcher: Dispatcher) -> None:
         folder, progress, observed = self.folder, dispatcher.progress, record.observed
-        comparison = replace(
-            self.target.comparison,
-            series_length=len(observed.series) or self.target.comparison.series_length,
-            summary_length=len(observed.values),
-        )
-        prior = self.job.prior
+        comparison, prior = self.target.comparison_with(observed), self.job.prior
         dispatcher.simulator = replace(
             dispatcher.simulator, seed=record.model_seed, names=prior.names, comparison=comparison
         )
@@ -152,16 +157,23 @@ class Calibration:
             loop = self._loop(method, record, dispatcher)
             if not (conclusion := loop.run()):
                 return
-            if conclusion.latent is not None:
-                lowest = [latent.lowest for latent in comparison.latents]
-                conclusion = replace(conclusion, latent=conclusion.latent.clip(lowest))
+            conclusion = within_bounds(conclusion, comparison)
             if conclusion.estimator and not folder.estimator.exists():
                 hdf5.save(folder.estimator, flatten(conclusion.estimator))
-            if not folder.posterior.exists():
+            if self.has_new_units or not folder.posterior.exists():
                 truth = (self.target.settings.truth or {}) | observed.latent_truth
-                write_posterior(folder.posterior, record, conclusion, truth, len(loop.batches))
+                facts = {"batches": len(loop.batches), "concluding": loop.concluding}
+                write_posterior(folder.posterior, record, conclusion, prior, truth, **facts)
 
         dispatcher.repairing(attempt)
 
     def _loop(self, method: Method, record: Record, dispatcher: Dispatcher) -> Loop:
         return Loop(method, self.job.prior, record, self.folder, dispatcher, self.method.reuse)
+
+
+def within_bounds(conclusion: Conclusion, comparison: Comparison) -> Conclusion:
+    """An emulated variance may come out negative."""
+    if conclusion.latent is None:
+        return conclusion
+    lowest = [latent.lowest for latent in comparison.latents]
+    return replace(conclusion, latent=conclusion.latent.clip(lowest))

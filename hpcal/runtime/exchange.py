@@ -94,7 +94,7 @@ class ExchangeLoop(Loop):
         folder, checkpoint = self.folder.parts_folder(index), self.folder.checkpoint_file(index)
         theta[members] = self.brought[rows]
         stored = hdf5.load(checkpoint) | {"proposal": theta}
-        hdf5.save(checkpoint, stored, steps=glance(checkpoint)["steps"])
+        hdf5.save(checkpoint, stored, **glance(checkpoint))
         folder.mkdir(parents=True, exist_ok=True)
         outcomes = {member: self.outcomes[row] for member, row in zip(members, rows, strict=True)}
         for span in consecutive(np.sort(members)):

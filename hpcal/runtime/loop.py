@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, HpcalError
-from hpcal.methods import Conclusion, DesignPlan, Method, Observed, Problem, Stock
+from hpcal.methods import Conclusion, DesignPlan, Method, Observed, Problem, Stock, Traces
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -28,6 +29,7 @@ from hpcal.store.inventory import RunFolder
 from hpcal.store.parts import Part, failures_of, forget_failures, stored_parts
 from hpcal.store.record import Record
 from hpcal.store.seals import glance
+from hpcal.store.traces import flat_traces
 from hpcal.store.upkeep import set_aside
 
 SAVE_EVERY = 1.0  # seconds of thinking, at least
@@ -50,7 +52,7 @@ class Loop:
         self.dispatcher, self.progress = dispatcher, dispatcher.progress
         widths = len(record.observed.values), len(record.job.get("latent", []))
         self.batches = StoredBatches(folder, dispatcher.pool.map, *widths)
-        self.reuser = None
+        self.reuser, self.concluding = None, list[list[float]]()
         if other and record.offer and len(record.offer.theta):
             self.reuser = Reuser(record.offer, other, record, folder, dispatcher)
         self.threads = Threads(record.job["method.threads"])
@@ -78,8 +80,19 @@ class Loop:
                 if self.progress.done >= problem.plan.simulations:
                     self.progress.stage("concluding")
                 state = self._think(problem, index + 1, state, rng)
+        began, rng = time.time(), self._generator(index + 1)
         with self._thinking():
-            return self.method.conclude(problem, state, self.batches, self._generator(index + 1))
+            conclusion = self.method.conclude(problem, state, self.batches, rng)
+        self.concluding = [*self._updating(index), [began, time.time()]]
+        return replace(conclusion, traces=conclusion.traces | self._traces(state))
+
+    def _updating(self, index: int) -> list[list[float]]:
+        """When the method worked toward that checkpoint."""
+        path = self.folder.checkpoint_file(index)
+        return glance(path)["updating"] if path.exists() else []
+
+    def _traces(self, state: Any) -> Traces:
+        return self.method.traces(state) if hasattr(self.method, "traces") else {}
 
     def _problem(self, batches: int) -> Problem[Any]:
         """As the method sees it after that many batches."""
@@ -110,26 +123,39 @@ class Loop:
     ) -> Any:
         """Update until there is a batch to run, or an end. Long work is saved on the way."""
         due, path = time.monotonic() + SAVE_EVERY, self.folder.checkpoint_file(index)
+        spans = [*self._updating(index), [time.time()]]
         for steps in itertools.count(1 + (glance(path)["steps"] if path.exists() else 0)):
             with self._thinking():
                 state = self.method.update(problem, state, self.batches, rng)
             if not self._is_thinking(problem, state):
                 break
             if (began := time.monotonic()) > due:
-                self._save(problem, index, state, rng, steps)
+                self._save(problem, index, state, rng, steps, spans)
                 now = time.monotonic()
                 due = now + max(SAVE_EVERY, THINKING_PER_SAVING * (now - began))
-        self._save(problem, index, state, rng, steps)
+        self._save(problem, index, state, rng, steps, spans)
         return state
 
     def _save(
-        self, problem: Problem[Any], index: int, state: Any, rng: np.random.Generator, steps: int
+        self,
+        problem: Problem[Any],
+        index: int,
+        state: Any,
+        rng: np.random.Generator,
+        steps: int,
+        spans: list[list[float]],
     ) -> None:
+        """The last of the `spans` has no end yet."""
         own = {
             "generator": rng.bit_generator.state,
             "proposal": self.method.propose(problem, state),
+            **flat_traces(self._traces(state)),
         }
-        hdf5.save(self.folder.checkpoint_file(index), flatten(state) | own, steps=steps)
+        path, updating = (
+            self.folder.checkpoint_file(index),
+            [*spans[:-1], [*spans[-1], time.time()]],
+        )
+        hdf5.save(path, flatten(state) | own, steps=steps, updating=updating)
 
     def _proposal(self, index: int) -> Floats | None:
         """As it was stored, since another processor may round it differently."""
@@ -139,9 +165,10 @@ class Loop:
     def _restore(self, problem: Problem[Any], index: int) -> Any:
         rng, path = self._generator(index), self.folder.checkpoint_file(index)
         if index == 0 and not path.exists():
+            began = time.time()
             with self._thinking():
                 state = self.method.start(problem, rng)
-            self._save(problem, 0, state, rng, 0)
+            self._save(problem, 0, state, rng, 0, [[began]])
         stored = hdf5.load(path)
         rng.bit_generator.state = stored.pop("generator")
         state = restore(self.method.State, stored)
@@ -159,7 +186,8 @@ class Loop:
         made, parts = self._runs_of(index, theta)
         if sum(map(len, parts)) == len(made):
             prior_draws *= np.array_equal(made, theta)
-            write_batch(self.folder, index, made, parts, self.dispatcher.pool, prior_draws)
+            facts = {"updating": self._updating(index), "workers": len(self.dispatcher.slots)}
+            write_batch(self.folder, index, made, parts, self.dispatcher.pool, prior_draws, **facts)
 
     def _runs_of(self, index: int, theta: Floats) -> tuple[Floats, list[Part]]:
         """The parameters at which they were made, and their parts."""

@@ -32,7 +32,7 @@ class Progress:
 
     def count(self, total: int, done: int, failed: int) -> None:
         """Start counting, from the runs that are stored."""
-        self.__exit__()
+        self.close()
         self.total, self.done, self.failed = total, done, failed
         if self.shown and _on_terminal():
             width, height = shutil.get_terminal_size()
@@ -44,6 +44,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
 

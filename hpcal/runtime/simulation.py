@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +20,9 @@ from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, generator
 from hpcal.store.files import followed
-from hpcal.store.netcdf import check_parameter_name
+from hpcal.store.netcdf import check_parameter_names
 from hpcal.store.parts import failures_of, stored_parts, with_short_runs_failed
-from hpcal.store.simulations import is_replaceable, parts_folder, settled, write_simulations
+from hpcal.store.simulations import Labels, is_replaceable, parts_folder, settled, write_simulations
 from hpcal.store.workspace import Workspace
 
 
@@ -52,23 +51,25 @@ def simulate(
             raise BadInput(f"{path} exists, and simulate did not write it; choose another name")
         request = loaded.model_copy(update={"model": model}).identity(), values, draws
         request[0].pop("model.timeout", None)
-        workspace = Workspace(path.with_name(f"{path.name}.runs"))
-        with (
-            Progress(shown=progress) as bar,
-            parts_folder(path, str(request), pool.is_this_process) as folder,
-            pool.supervised(),
-        ):
-            dispatcher = Dispatcher(pool, Simulator(model, loaded.seed, workspace, [*theta]), bar)
-            dispatcher.repairing(partial(_run, dispatcher, folder, theta, draws or 1, path))
+        simulator = Simulator(model, loaded.seed, workspace_beside(path), [*theta])
+        with Progress(shown=progress) as bar:
+            labels = model.labels.with_units(loaded.units)
+            run_into(path, str(request), theta, labels, Dispatcher(pool, simulator, bar))
     return path
+
+
+def workspace_beside(path: Path) -> Workspace:
+    return Workspace(path.with_name(f"{path.name}.runs"))
 
 
 def _model(job: Job, fields: bool) -> ModelSettings:
     model = job.model
     if model.takes_length_from_record and job.observations:
         model = define_target(model, job.observations, job.summary, job.latents).model
-    if not (fields or model.fields):
-        return model
+    return with_fields(model) if fields or model.fields else model
+
+
+def with_fields(model: ModelSettings) -> ModelSettings:
     try:
         model.check_fields()
     except ValueError as error:
@@ -76,30 +77,45 @@ def _model(job: Job, fields: bool) -> ModelSettings:
     return model.model_copy(update={"fields": True})
 
 
-def _run(
-    dispatcher: Dispatcher, folder: Path, theta: Mapping[str, Floats], count: int, path: Path
+def run_into(
+    path: Path,
+    request: str,
+    theta: Mapping[str, Floats],
+    labels: Labels,
+    dispatcher: Dispatcher,
+    knows_length: bool = False,
+    is_sealed: bool = False,
 ) -> None:
-    bar, model, theta = dispatcher.progress, dispatcher.simulator.settings, settled(folder, theta)
-    rows = np.array(list(theta.values())).reshape(len(theta), count).T
-    stored = stored_parts(folder, rows)
-    bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
-    if model.is_program and not stored:
-        dispatcher.simulator.workspace.clear()
-    parts = dispatcher.run_batch(folder, 0, rows, stored)
-    if model.is_program:
-        dispatcher.simulator.workspace.tidy()
-        parts = with_short_runs_failed(folder, rows, parts)
-    if len(failures := failures_of(parts)) == count:
-        message = f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}"
-        raise HpcalError(dispatcher.with_traceback(message))
-    write_simulations(path, folder, parts, theta, model.labels, dispatcher.pool)
-    note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
-    bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
+    """Make the runs, or those that the same `request` has left to make, and write the file."""
+    bar, simulator, pool = dispatcher.progress, dispatcher.simulator, dispatcher.pool
+    count = max(map(len, theta.values()), default=1)
+
+    def attempt() -> None:
+        first = settled(folder, theta)
+        rows = np.array(list(first.values())).reshape(len(theta), count).T
+        stored = stored_parts(folder, rows)
+        bar.count(count, sum(map(len, stored)), len(failures_of(stored)))
+        if simulator.settings.is_program and not stored:
+            simulator.workspace.clear()
+        parts = dispatcher.run_batch(folder, 0, rows, stored)
+        if simulator.settings.is_program:
+            simulator.workspace.tidy()
+        if simulator.settings.is_program and not knows_length:
+            parts = with_short_runs_failed(folder, rows, parts)
+        if len(failures := failures_of(parts)) == count:
+            message = f"{'every' if count > 1 else 'the'} run failed: {failures[0][1]}"
+            raise HpcalError(dispatcher.with_traceback(message))
+        write_simulations(path, folder, parts, first, labels, pool, is_sealed)
+        note = f"; {len(failures)} failed, the first as {failures[0][1]}" if failures else ""
+        bar.say(f"wrote {count} run{'s' * (count > 1)} to {path}{note}")
+
+    with parts_folder(path, request, pool.is_this_process) as folder, pool.supervised():
+        dispatcher.repairing(attempt)
 
 
 def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dict[str, Floats]:
     """By precedence: `values`, draws, fixed values, the model's standard ones, prior medians."""
-    _check_values(job, values)
+    check_values(job, values)
     prior, theta = job.prior, {}
     if draws is not None:
         if not 1 <= draws <= MOST_SIMULATIONS:
@@ -114,12 +130,12 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
     return theta | {name: np.full(draws or 1, float(value)) for name, value in held.items()}
 
 
-def _check_values(job: Job, values: Mapping[str, float]) -> None:
+def check_values(job: Job, values: Mapping[str, float]) -> None:
     try:
         job.check_names(values, "--set")
         job.model.check_parameters({*job.parameters, *job.model.fixed, *values})
+        check_parameter_names({*job.parameters, *values})
         for name, value in values.items():
-            check_parameter_name(name)
             if not math.isfinite(value):
                 raise ValueError(f"--set: {name} is {value}")
     except ValueError as error:

@@ -92,6 +92,7 @@ class _Task:
     outcomes: list[Outcome] = field(default_factory=list)
     wrong_lengths: list[str] = field(default_factory=list)
     traceback: str = ""
+    began: float = field(default_factory=time.time)
     storing: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self) -> None:
@@ -158,7 +159,10 @@ class _Task:
             age = 0.0
             while stop.is_requested() and outcomes and outcomes[-1].failure and age < SIGNAL_LAG:
                 age += outcomes.pop().seconds
-            return write_part(self.folder, self.start, self.theta, outcomes) if outcomes else None
+            if not outcomes:
+                return None
+            span = self.began, time.time()
+            return write_part(self.folder, self.start, self.theta, outcomes, span=span)
 
 
 def run_members(

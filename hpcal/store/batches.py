@@ -1,6 +1,7 @@
 """A calibration's finished batches: writing one, and reading them as a method needs them."""
 
 import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from hpcal.store.gathering import Crew, common_layout, fill
 from hpcal.store.inventory import RunFolder
 from hpcal.store.parts import Part, failures_of
 from hpcal.store.seals import Map, glance, seal
+from hpcal.store.timeline import busy_workers
 
 KEPT_BYTES = 100_000_000  # of batches in memory
 BOOKKEEPING = {"parameters", "sound", "reused", "seconds", "failure", "reasons"}  # no results
@@ -28,30 +30,35 @@ def write_batch(
     parts: Sequence[Part],
     crew: Crew,
     prior_draws: int = 0,
+    **facts: Any,
 ) -> None:
     """`prior_draws` leading rows are independent draws of the prior."""
-    reused = np.zeros(len(theta), bool)
+    began, reused = time.time(), np.zeros(len(theta), bool)
     for part in parts:
         reused[part.start : part.stop] = part.is_reused
     failures = dict(failures_of(parts))
     sound = np.ones(len(theta), bool)
     sound[list(failures)] = False
     reasons = {reason: number for number, reason in enumerate(dict.fromkeys(failures.values()))}
+    layout = common_layout(part.layout for part in parts)
     with replacing(folder.batch_file(index)) as temporary:
         with hdf5.creating(temporary) as file:
             file["parameters"], file["sound"], file["reused"] = theta, sound, reused
             file["failure"] = np.array([reasons[reason] for reason in failures.values()], int)
             file.create_dataset("reasons", data=list(reasons), dtype=h5py.string_dtype())
-            for name, (kind, shape) in common_layout(parts).items():
+            for name, (kind, shape) in layout.items():
                 file.create_dataset(name, (len(theta), *shape), kind, **hdf5.reserved())
-        facts = {
+        facts |= {
             "runs": len(theta),
+            "layout": layout,
             "failed": len(failures),
             "reused": int(reused.sum()),
             "prior_draws": prior_draws,
             "first_failure": next(iter(reasons), ""),
             "parameters": checksum(theta.tobytes()),
             "writers": fill(temporary, folder.parts_folder(index), parts, crew),
+            "simulating": busy_workers([part.span for part in parts if part.span]),
+            "storing": [[began, time.time()]],
         }
         seal(temporary, facts, crew.map)
     shutil.rmtree(folder.parts_folder(index), ignore_errors=True)

@@ -61,6 +61,18 @@ def writing_in(folder: Path) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def writing_file(path: Path) -> Iterator[Path]:
+    """For a result that the user asked for, which leaves nothing to resume."""
+    try:
+        (path := followed(path)).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            yield temporary
+    except OSError as error:
+        cause = error.strerror or error
+        raise HpcalError(f"cannot write {path}: {cause}; choose another place with --out") from None
+
+
 def checksum(*contents: Path | bytes) -> str:
     digest = hashlib.sha256()
     for content in contents:

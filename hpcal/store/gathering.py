@@ -36,11 +36,11 @@ class Crew(Protocol):
         ...
 
 
-def common_layout(parts: Sequence[Part]) -> Layout:
+def common_layout(layouts: Iterable[Layout]) -> Layout:
     """With room for the longest output."""
     layout: Layout = {}
-    for part in parts:
-        for name, entry in part.layout.items():
+    for each in layouts:
+        for name, entry in each.items():
             layout[name] = max(layout.get(name, entry), entry, key=lambda entry: entry[1])
     return layout
 
@@ -54,7 +54,7 @@ def fill(path: Path, folder: Path, parts: Sequence[Part], crew: Crew) -> int:
 
     Raises Damaged, once the damaged parts are removed.
     """
-    layout, parts = common_layout(parts), sorted(parts)
+    layout, parts = common_layout(part.layout for part in parts), sorted(parts)
     wanted = max(2, _bytes_of_a_run(layout) * parts[-1].stop // BYTES_PER_WRITER)
     wanted = max(wanted, len(parts) // PARTS_PER_WRITER)
     # MPI-IO may take what precedes a colon for the name of a file system.

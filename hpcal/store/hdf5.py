@@ -1,7 +1,7 @@
 """Sealed HDF5 files of arrays and plain values."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from hpcal.store.files import replacing
-from hpcal.store.seals import Map, seal, verify
+from hpcal.store.seals import Map, seal, verify, verify_ranges
 
 
 @contextmanager
@@ -25,6 +25,22 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
 def reading(path: Path, spread: Map = map) -> Iterator[h5py.File]:
     """Raises Damaged."""
     verify(path, spread)
+    with h5py.File(path, "r", locking=False) as file:
+        yield file
+
+
+@contextmanager
+def reading_some(path: Path, names: Container[str]) -> Iterator[h5py.File]:
+    """The bulk of the other datasets is not checked, and must not be read. Raises Damaged."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            skipped = [each.id for name, each in file.items() if name not in names]
+            spans = [(each.get_offset(), each.get_storage_size()) for each in skipped]
+    except (OSError, KeyError, RuntimeError, AttributeError):
+        verify(path)
+        raise
+    edges = sorted(x for start, length in spans if length for x in (start, start + length))
+    verify_ranges(path, zip([0, *edges[1::2]], [*edges[::2], path.stat().st_size], strict=True))
     with h5py.File(path, "r", locking=False) as file:
         yield file
 

@@ -11,6 +11,7 @@ from hpcal.errors import BadInput, Damaged
 from hpcal.store.claims import claim_paths
 from hpcal.store.files import UNFINISHED, followed
 from hpcal.store.seals import glance
+from hpcal.store.timeline import Timeline, busy_workers
 from hpcal.store.workspace import Workspace
 
 REUSED = "-reused"  # ends the name of a part that was copied from another run
@@ -43,7 +44,9 @@ class Tally:
     failed: int = 0
     reused: int = 0
     first_failure: str = ""
+    length: int = 0  # of the longest output in a finished batch
     damage: list[str] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=Timeline)  # of the finished batches
 
 
 class RunFolder:
@@ -53,6 +56,9 @@ class RunFolder:
         self.estimator = self.path / "estimator.h5"
         self.batches = self.path / "batches"
         self.checkpoints = self.path / "checkpoints"
+        self.predictions = self.path / "predictions"
+        self.check = self.path / "check"
+        self.check_result = self.check / "result.h5"
         self.workspace = Workspace(self.path)
         # Nothing else says whose runs these are, so the record is kept twice.
         self.records = self.path / "run.h5", self.checkpoints / "run.h5"
@@ -65,6 +71,14 @@ class RunFolder:
 
     def checkpoint_file(self, index: int) -> Path:
         return self.checkpoints / f"{index:05}.h5"
+
+    def owns(self, path: Path) -> bool:
+        """Whether nothing but hpcal's own work may be written there."""
+        files = *self.records, self.posterior, self.estimator, self.batches, self.checkpoints
+        return any(
+            path.resolve().is_relative_to(own.resolve())
+            for own in (*files, self.predictions, self.check)
+        )
 
     def gathered(self) -> list[int]:
         return _indices(self.batches, "h5")
@@ -119,6 +133,8 @@ class RunFolder:
                 tally.damage.append(str(error))
                 continue
             pending.pop(index, None)
+            tally.timeline.add(facts)
+            tally.length = max(tally.length, facts["layout"].get("output", ("", [0]))[1][0])
             tally.simulations += facts["runs"]
             tally.failed += facts["failed"]
             tally.reused += facts["reused"]
@@ -132,3 +148,23 @@ class RunFolder:
                     with suppress(Damaged):
                         tally.first_failure = glance(path)["failures"][0][1]
         return tally
+
+    def timeline(self, tally: Tally) -> Timeline:
+        """The tally's, with what came after the last finished batch."""
+        timeline, gathered = tally.timeline, self.gathered()
+        for index in {*self.under_way()} - {*gathered}:
+            timeline.add({"simulating": busy_workers(_spans(self.parts_folder(index)))})
+        with suppress(Damaged):
+            if self.posterior.exists():
+                timeline.add(glance(self.posterior))
+            elif (last := max(self.checkpointed(), default=0)) not in gathered:
+                timeline.add(glance(self.checkpoint_file(last)))
+        return timeline
+
+
+def _spans(parts: Path) -> list[list[float]]:
+    spans = []
+    for path in part_paths(parts):
+        with suppress(Damaged):
+            spans.append(glance(path)["span"])
+    return [*filter(None, spans)]

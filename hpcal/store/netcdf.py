@@ -1,7 +1,7 @@
 """What the netCDF files that users open have in common."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -15,17 +15,32 @@ from numpy.typing import ArrayLike
 from hpcal.store import hdf5
 
 RESERVED = ("chain", "draw", "member", "value", "output", "failure", "seconds")
+LONGEST_NAME = 61
 
 
-def check_parameter_name(name: str, kind: str = "parameter") -> None:
-    """A parameter becomes a netCDF variable, beside those of the file's own."""
-    if name in RESERVED:
-        raise ValueError(f"a {kind} cannot be called {name!r}: result files use that name")
-    if not re.fullmatch(r"\w[^/\x00-\x1f\x7f]{0,60}(?<! )", name):
-        raise ValueError(
-            f"a {kind} cannot be called {name!r}: a name starts with a letter, a digit or _, "
-            "has no /, and has at most 61 characters"
-        )
+def variable_name(name: str, taken: Container[str] = ()) -> str:
+    """netCDF has no / in a name, and only a letter, a digit or _ at its start."""
+    return "_" * (name in taken or not re.match(r"\w", name)) + name.replace("/", "%2F")
+
+
+def check_parameter_names(names: Collection[str]) -> None:
+    """A parameter or latent quantity becomes a netCDF variable, beside the file's own."""
+    for name in names:
+        if name in RESERVED or (variable_name(name) != name and variable_name(name) in names):
+            raise ValueError(f"nothing can be called {name!r}: result files use that name")
+        if not (name.isprintable() and name == name.strip() and 0 < len(name) <= LONGEST_NAME):
+            raise ValueError(
+                f"nothing can be called {name!r}: a name has 1 to {LONGEST_NAME} printable "
+                "characters, and no space at either end"
+            )
+
+
+def described(name: str, units: str | None) -> dict[str, str]:
+    """A variable's attributes."""
+    attributes = {"long_name": name} if variable_name(name) != name else {}
+    if units:  # xarray would turn the numbers into durations, for the plural alone
+        attributes["units"] = re.sub(r"^(day|hour|minute|\w*second)s$", r"\1", units)
+    return attributes
 
 
 @contextmanager

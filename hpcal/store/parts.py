@@ -37,6 +37,7 @@ class Part:
     layout: Layout = field(compare=False)
     failures: list[tuple[int, str]] = field(compare=False)  # member and reason
     is_reused: bool = field(compare=False)  # copied from another run
+    span: list[float] = field(compare=False)  # when a worker began and ended it, if one did
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -63,7 +64,12 @@ def _stacked(rows: Sequence[Floats]) -> Floats:
 
 
 def write_part(
-    folder: Path, start: int, theta: Floats, outcomes: Sequence[Outcome], is_reused: bool = False
+    folder: Path,
+    start: int,
+    theta: Floats,
+    outcomes: Sequence[Outcome],
+    is_reused: bool = False,
+    span: Sequence[float] = (),
 ) -> Part:
     """`theta` begins with the parameters of member `start`."""
     sound = [outcome.arrays for outcome in outcomes if not outcome.failure]
@@ -77,6 +83,7 @@ def write_part(
         {name: (array.dtype.name, list(array.shape[1:])) for name, array in arrays.items()},
         [(member, run.failure) for member, run in enumerate(outcomes, start) if run.failure],
         is_reused,
+        [*span],
     )
     hdf5.save(folder / part.name, arrays, **vars(part))
     return part
@@ -91,6 +98,12 @@ def read_part(folder: Path, part: Part) -> dict[str, Floats]:
     return hdf5.read_into(folder / part.name, empty)
 
 
+def belongs(part: Part, path: Path, earlier: Sequence[Part], theta: Floats) -> bool:
+    """Parts overlap where a worker outlived its job."""
+    is_new = part.start >= (earlier[-1].stop if earlier else 0) and part.name == path.name
+    return is_new and part.parameters == checksum(theta[part.start : part.stop].tobytes())
+
+
 def stored_parts(folder: Path, theta: Floats) -> list[Part]:
     """The parts that hold runs at `theta`, each run once. Any others are removed."""
     parts: list[Part] = []
@@ -100,9 +113,7 @@ def stored_parts(folder: Path, theta: Floats) -> list[Part]:
         except Damaged:
             path.unlink(missing_ok=True)
             continue
-        # Parts overlap where a worker outlived its job.
-        is_new = part.start >= (parts[-1].stop if parts else 0) and part.name == path.name
-        if is_new and part.parameters == checksum(theta[part.start : part.stop].tobytes()):
+        if belongs(part, path, parts, theta):
             parts.append(part)
         else:
             path.unlink(missing_ok=True)
@@ -113,7 +124,7 @@ def failures_of(parts: Sequence[Part]) -> list[tuple[int, str]]:
     return [failure for part in sorted(parts) for failure in part.failures]
 
 
-def _outcomes(folder: Path, part: Part) -> list[Outcome]:
+def outcomes_of(folder: Path, part: Part) -> list[Outcome]:
     arrays, reasons = read_part(folder, part), dict(part.failures)
     seconds = arrays.pop("seconds")
     outcomes = [
@@ -127,7 +138,7 @@ def _outcomes(folder: Path, part: Part) -> list[Outcome]:
 def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
     """Keep only the part's sound runs, so that the others are run again."""
     with suppress(Damaged):
-        outcomes = _outcomes(folder, part)
+        outcomes = outcomes_of(folder, part)
         for span in consecutive(part.members("output")):
             runs = outcomes[span.start - part.start : span.stop - part.start]
             write_part(folder, span.start, theta[span.start :], runs, part.is_reused)
@@ -139,7 +150,7 @@ def with_short_runs_failed(folder: Path, theta: Floats, parts: Sequence[Part]) -
     longest = max((p.layout["output"][1][0] for p in parts if "output" in p.layout), default=0)
     checked = []
     for part in parts:
-        outcomes, has_changed = _outcomes(folder, part), False
+        outcomes, has_changed = outcomes_of(folder, part), False
         for run in (each for each in outcomes if not each.failure):
             if (count := np.sum(~np.isnan(run.arrays["output"]))) < longest:
                 run.failure = (
@@ -148,7 +159,7 @@ def with_short_runs_failed(folder: Path, theta: Floats, parts: Sequence[Part]) -
                 has_changed = True
         if has_changed:
             (folder / part.name).unlink()
-            part = write_part(folder, part.start, theta[part.start :], outcomes)
+            part = write_part(folder, part.start, theta[part.start :], outcomes, span=part.span)
         checked.append(part)
     return checked
 

@@ -14,41 +14,81 @@ from hpcal.arrays import Floats
 from hpcal.errors import Damaged
 from hpcal.store import hdf5
 from hpcal.store.files import replacing
-from hpcal.store.netcdf import add_variable, creating, set_attributes
+from hpcal.store.netcdf import add_variable, creating, described, set_attributes, variable_name
 from hpcal.store.record import Record, library_versions
 from hpcal.store.seals import glance, seal
 
 if TYPE_CHECKING:
-    from hpcal.methods import Conclusion
+    from hpcal.methods import Conclusion, Traces
+    from hpcal.priors import Prior
+
+_TRACE_DIMENSIONS = {"design": ["round"], "training": ["lesson"], "emulator": ["run", "output"]}
 
 
 @dataclass(frozen=True)
 class StoredPosterior:
     diagnostics: dict[str, Any]
     draws: dict[str, Floats]  # each (chain, draw)
-    notes: dict[str, dict[str, float]]  # by parameter: any of r_hat, ess, best_fit and truth
+    # By parameter: any of map, narrowing, r_hat, ess, best_fit and truth.
+    notes: dict[str, dict[str, float]]
     latents: list[str]  # of the names above, those that are no parameters
+    units: dict[str, str]
 
     @staticmethod
     def of(
-        result: "Conclusion", job: Mapping[str, Any], truth: Mapping[str, float]
+        result: "Conclusion", record: Record, prior: "Prior", truth: Mapping[str, float]
     ) -> "StoredPosterior":
-        """`job` is its identity."""
-        names, latents = job["parameters"], job.get("latent", [])
+        names, latents = prior.names, record.job.get("latent", [])
+        figures = result.by_parameter
+        if "best_fit" not in figures:
+            spread = prior.scaled(result.draws).std(axis=(0, 1))
+            figures = figures | {"narrowing": _narrowing(prior.scaled_sds, spread)}
         notes = {
-            name: {key: float(values[i]) for key, values in result.by_parameter.items()}
-            | ({"truth": truth[name]} if name in truth else {})
+            name: {key: float(values[i]) for key, values in figures.items()}
             for i, name in enumerate(names)
         }
-        draws = dict(zip(names, np.moveaxis(result.draws, -1, 0), strict=True))
-        if result.latent is not None:
-            draws |= zip(latents, np.moveaxis(result.latent, -1, 0), strict=True)
-            notes |= {name: {"truth": truth[name]} if name in truth else {} for name in latents}
-        return StoredPosterior(result.diagnostics, draws, notes, latents)
+        draws = _by_name(names, result.draws)
+        if result.latent is not None and result.latent_prior is not None:
+            draws |= _by_name(latents, result.latent)
+            ratios = _narrowing(result.latent_prior.std(axis=0), result.latent.std(axis=(0, 1)))
+            for name, ratio in zip(latents, ratios.tolist(), strict=True):
+                notes[name] = {"map": _commonest(draws[name]), "narrowing": ratio}
+        for name in notes.keys() & truth.keys():
+            notes[name]["truth"] = truth[name]
+        units = {name: record.units[name] for name in draws if name in record.units}
+        return StoredPosterior(result.diagnostics, draws, notes, latents, units)
+
+
+def _by_name(names: list[str], values: Floats) -> dict[str, Floats]:
+    return dict(zip(names, np.moveaxis(values, -1, 0), strict=True))
+
+
+def _narrowing(before: Floats, after: Floats) -> Floats:
+    return np.divide(before, after, out=np.ones(len(after)), where=after > 1e-15 * before)
+
+
+def _commonest(draws: Floats) -> float:
+    """The median of the shortest interval that holds a third of them."""
+    values, count = np.sort(draws, axis=None), draws.size // 3
+    return float(values[np.argmin(values[count:] - values[:-count]) + count // 2])
+
+
+def _add_sample(file: h5netcdf.File, name: str, sample: Mapping[str, Floats]) -> h5netcdf.Group:
+    group = file.create_group(name)
+    for axis, size in zip(("chain", "draw"), next(iter(sample.values())).shape, strict=True):
+        add_variable(group, axis, [axis], np.arange(size))
+    for key, values in sample.items():
+        add_variable(group, variable_name(key), ["chain", "draw"], values)
+    return group
 
 
 def write_posterior(
-    path: Path, record: Record, result: "Conclusion", truth: Mapping[str, float], batches: int
+    path: Path,
+    record: Record,
+    result: "Conclusion",
+    prior: "Prior",
+    truth: Mapping[str, float],
+    **facts: Any,
 ) -> None:
     findings = {
         "inference_library": "hpcal",
@@ -57,38 +97,32 @@ def write_posterior(
         "warnings": json.dumps(result.warnings),
         "diagnostics": json.dumps(result.diagnostics),
     }
+    stored = StoredPosterior.of(result, record, prior, truth)
+    before = _by_name(prior.names, prior.even_draws[None])
+    if result.latent_prior is not None:
+        before |= _by_name(stored.latents, result.latent_prior[None])
     with replacing(path) as temporary:
         with creating(temporary) as file:
             origin = {"job": json.dumps(record.job), "versions": json.dumps(library_versions())}
             set_attributes(file, **findings, **origin, threads=record.job["method.threads"])
-
-            def sampled_group(name: str) -> h5netcdf.Group:
-                group = file.create_group(name)
-                for axis, size in zip(("chain", "draw"), result.draws.shape, strict=False):
-                    add_variable(group, axis, [axis], np.arange(size))
-                return group
-
-            posterior = sampled_group("posterior")
-            set_attributes(posterior, **findings)
-            stored = StoredPosterior.of(result, record.job, truth)
-            for name, draws in stored.draws.items():
-                add_variable(posterior, name, ["chain", "draw"], draws, **stored.notes[name])
-            if result.log_density is not None:
-                statistics = sampled_group("sample_stats")
-                add_variable(statistics, "lp", ["chain", "draw"], result.log_density)
-
-            if gains := result.diagnostics.get("information_gain"):
-                design = file.create_group("design")
-                add_variable(design, "round", ["round"], 1 + np.arange(len(gains)))
-                add_variable(
-                    design, "information_gain", ["round"], np.array(gains, float), units="nat"
-                )
+            set_attributes(posterior := _add_sample(file, "posterior", stored.draws), **findings)
+            for name, notes in stored.notes.items():
+                labels = described(name, stored.units.get(name))
+                set_attributes(posterior[variable_name(name)], **notes, **labels)
+            _add_sample(file, "prior", before)
+            _add_sample(file, "sample_stats", result.sample_stats)
+            for name, variables in result.traces.items():
+                group, dimensions = file.create_group(name), _TRACE_DIMENSIONS[name]
+                for key, values in variables.items():
+                    add_variable(group, key, dimensions[-values.ndim :], values)
 
             observed, data = record.observed, file.create_group("observed_data")
             add_variable(data, "output", ["output"], observed.names)
             add_variable(data, "summary", ["output"], observed.values)
             add_variable(data, "noise_sd", ["output"], np.sqrt(observed.noise.variances))
-        facts = {"verdict": result.verdict, "warnings": result.warnings, "batches": batches}
+            if len(observed.series):
+                add_variable(data, "series", ["value"], observed.series)
+        facts |= {"verdict": result.verdict, "warnings": result.warnings}
         seal(temporary, facts | {"has_estimator": result.estimator is not None})
 
 
@@ -100,14 +134,28 @@ def is_answer(path: Path) -> bool:
 
 
 def read_posterior(path: Path) -> StoredPosterior:
-    with hdf5.reading(path) as container, h5netcdf.File(container, "r") as file:
-        variables = {name: v for name, v in file["posterior"].variables.items() if v.ndim == 2}
+    with hdf5.reading(path) as file:  # h5netcdf would take 5 ms for each variable
+        job = json.loads(file.attrs["job"])
+        names = job["parameters"] + (latents := job.get("latent", []))
+        variables = {name: file["posterior"][variable_name(name)] for name in names}
+        keys = "best_fit", "map", "narrowing", "r_hat", "ess", "truth"
         return StoredPosterior(
             json.loads(file.attrs["diagnostics"]),
-            {name: variable[:] for name, variable in variables.items()},
+            {name: variable[()] for name, variable in variables.items()},
             {
-                name: {key: float(value) for key, value in variable.attrs.items()}
+                name: {key: variable.attrs[key].item() for key in keys if key in variable.attrs}
                 for name, variable in variables.items()
             },
-            json.loads(file.attrs["job"]).get("latent", []),
+            latents,
+            {n: v.attrs["units"].decode() for n, v in variables.items() if "units" in v.attrs},
         )
+
+
+def read_groups(path: Path) -> "Traces":
+    """The method's traces, and the draws of the `prior`."""
+    with hdf5.reading(path) as file:
+        return {
+            name: {key: dataset[()] for key, dataset in file[name].items()}
+            for name in ("prior", *_TRACE_DIMENSIONS)
+            if name in file
+        }

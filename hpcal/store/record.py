@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from hpcal.covariance import Covariance
-from hpcal.errors import Damaged
+from hpcal.errors import Damaged, HpcalError
 from hpcal.methods import DesignPlan, KalmanPlan, Observed, Plan, RoundsPlan
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
@@ -26,7 +26,8 @@ _LIBRARIES = (
     "h5py",
     "mpi4py",
 )
-_OBSERVED = "names", "values", "series", "latent_truth", "running_mean", "are_anomalies"
+_OBSERVED = [entry.name for entry in fields(Observed) if entry.name not in ("noise", "floor")]
+_SOURCE = "source."
 _OFFER_KEYS = {entry.name: f"offer.{entry.name}" for entry in fields(Offer)}
 
 
@@ -41,6 +42,8 @@ class Record:
     plans: dict[int, Plan]  # by the first batch that each proposes; an extension adds one
     versions: dict[str, str] = field(default_factory=library_versions)
     offer: Offer | None = None  # of the run that it reuses
+    units: dict[str, str] = field(default_factory=dict)
+    source: dict[str, Any] = field(default_factory=dict)  # what makes the job again
 
     @property
     def model_seed(self) -> int:
@@ -61,6 +64,8 @@ def write_record(folder: RunFolder, record: Record) -> None:
         "job": record.job,
         "plans": {first: vars(plan) for first, plan in record.plans.items()},
         "versions": record.versions,
+        "units": record.units,
+        **{_SOURCE + key: value for key, value in record.source.items()},
         "noise": observed.noise.values,
         **{key: getattr(observed, key) for key in _OBSERVED},
     }
@@ -91,5 +96,13 @@ def read_record(folder: RunFolder) -> Record | None:
                 {int(first): _plan(plan) for first, plan in stored["plans"].items()},
                 stored["versions"],
                 Offer(**offer) if offer else None,
+                stored["units"],
+                {k.removeprefix(_SOURCE): v for k, v in stored.items() if k.startswith(_SOURCE)},
             )
     return None
+
+
+def required_record(folder: RunFolder) -> Record:
+    if not (record := read_record(folder)):
+        raise HpcalError(f"{folder.path} has no readable run.h5 yet: calibrate first")
+    return record

@@ -85,6 +85,20 @@ def verify(path: Path, spread: Map = map) -> dict[str, Any]:
     return _facts(path, lambda found: _checksums(path, found["bytes"], spread) == found["crc32"])
 
 
+def verify_ranges(path: Path, ranges: Iterable[tuple[int, int]]) -> None:
+    """Only the blocks that those byte ranges touch."""
+
+    def holds(found: dict[str, Any]) -> bool:
+        blocks = {n for start, stop in ranges for n in range(start // BLOCK, stop // BLOCK + 1)}
+        return all(
+            _block_checksum(path, found["bytes"], number * BLOCK) == checksum
+            for number, checksum in enumerate(found["crc32"])
+            if number in blocks
+        )
+
+    _facts(path, holds)
+
+
 def is_intact(path: Path, spread: Map = map) -> bool:
     try:
         verify(path, spread)

@@ -51,6 +51,8 @@ def reopen(folder: RunFolder, runs: int) -> int:
         with suppress(Damaged):
             first = max(first, glance(folder.posterior)["batches"])
         folder.posterior.replace(folder.path / f"posterior-{runs}.nc")
+    for outdated in filter(Path.exists, [folder.predictions, folder.check]):
+        outdated.replace(outdated.with_name(f"{outdated.name}-{runs}"))
     folder.estimator.unlink(missing_ok=True)
     folder.checkpoint_file(first).unlink(missing_ok=True)
     return first

@@ -53,13 +53,18 @@ class Table:
     remarks: list[str]
 
 
+def as_cell(text: str) -> str:
+    """A spreadsheet would take some texts for formulas."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA) else text
+
+
 def write_table(path: Path, columns: Columns, numbers: Sequence[int], theta: Floats) -> None:
     """With empty cells for the outputs."""
     label = next(name for name in ("run", "member") if name not in map(_key, columns.parameters))
     header = [label, *columns.parameters, *columns.outputs]
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(f"'{name}" if name.startswith(_FORMULA) else name for name in header)
+        writer.writerow(map(as_cell, header))
         for number, row in zip(numbers, theta.tolist(), strict=True):
             writer.writerow([number, *row, *[""] * len(columns.outputs)])
 
@@ -69,21 +74,37 @@ def read_table(path: Path, columns: Columns) -> Table:
         return _parsed(path, read_lines(path, LARGEST_TEXT), columns)
 
 
-def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
-    start, separator, header = _header(lines, columns.parameters)
+def columns_called(lines: list[str], names: list[str], most: int) -> Floats:
+    """(rows, names), from a table that may have any others. Raises ValueError."""
+    separator, header, rows = _cells(lines, names, most)
+    return _numbers(
+        rows, header, [_place_of(name, header) for name in names], len(names), separator
+    )
+
+
+def _cells(
+    lines: list[str], names: list[str], most: int
+) -> tuple[str, list[str], dict[int, list[str]]]:
+    """The separator, the header, and the rows by their lines."""
+    start, separator, header = _header(lines, names)
     filled = {
         number: line
         for number, line in enumerate(lines[start:], start + 1)
         if line.strip(' \t,;"') and not line.lstrip().startswith("#")
     }
-    if len(filled) > MOST_DESIGNED:
-        raise ValueError(f"over the limit of {MOST_DESIGNED} runs")
+    if len(filled) > most:
+        raise ValueError(f"over the limit of {most} runs")
     rows = {line: row for line, row in split_all(filled, separator).items() if row != header}
     header = [""] * _has_row_names(header, [*rows.values()]) + header
     for line, row in rows.items():
         if any(row[len(header) :]):
             raise ValueError(f"line {line} has {len(row)} cells, and the header {len(header)}")
         row += [""] * (len(header) - len(row))
+    return separator, header, rows
+
+
+def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
+    separator, header, rows = _cells(lines, columns.parameters, MOST_DESIGNED)
     (places, remarks), count = _places(header, columns), len(columns.parameters)
     made = {n: row for n, row in rows.items() if {row[i].lower() for i in places[count:]} - _EMPTY}
     fixed = {_key(name): value for name, value in columns.fixed.items()}
@@ -140,17 +161,22 @@ def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str
     return found
 
 
+def _place_of(name: str, header: list[str]) -> int:
+    """In any letter case, unless several columns differ only in that."""
+    if len(places := [i for i, cell in enumerate(header) if _key(cell) == _key(name)]) == 1:
+        return places[0]
+    if header.count(name) != 1:
+        raise ValueError(f"{len(places)} columns are called {name}")
+    return header.index(name)
+
+
 def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
     """Of the parameters and then the outputs, and what the user should know of that choice."""
     keys = Counter(map(_key, header))
     first = {_key(name): place for place, name in reversed([*enumerate(header)])}
 
     def place_of(name: str) -> int:
-        if keys[_key(name)] == 1:
-            return first[_key(name)]
-        if header.count(name) != 1:
-            raise ValueError(f"{keys[_key(name)]} columns are called {name}")
-        return header.index(name)
+        return first[_key(name)] if keys[_key(name)] == 1 else _place_of(name, header)
 
     places = [*map(place_of, columns.parameters)]
     skipped = LABELS | {*map(_key, columns.fixed)}

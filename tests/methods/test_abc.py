@@ -13,7 +13,7 @@ from hpcal.covariance import Covariance
 from hpcal.errors import HpcalError
 from hpcal.methods import Observed, Problem, RoundsPlan, Runs, abc
 from hpcal.priors import Marginal, Normal, Prior
-from hpcal.text import summary_text
+from hpcal.text.results import summary_text
 
 
 def abc_job(function, parameters=None, values=(0.5,), noise_sd=0.5, **method):

@@ -19,7 +19,7 @@ from hpcal.covariance import Covariance
 from hpcal.job.method import MethodSettings
 from hpcal.methods import Conclusion, Observed, Problem, Runs, eks, kalman
 from hpcal.priors import Marginal, Normal, Prior, Uniform
-from hpcal.text import summary_text
+from hpcal.text.results import summary_text
 
 NORMAL, UNIFORM = Marginal(Normal(0, 1)), Marginal(Uniform(0, 1))
 SOUND = {"eki": "best_fit", "eks": "gaussian", "uki": "gaussian"}

@@ -14,7 +14,7 @@ import hpcal
 from hpcal.errors import BadInput, Stopped
 from hpcal.runtime import loop, worker
 from hpcal.store.files import checksum
-from hpcal.text import summary_text
+from hpcal.text.results import summary_text
 
 POWER = {"python": f"{MODELS}:mean_and_power"}
 

@@ -11,6 +11,7 @@ from hpcal.methods.kalman.ensembles import white_draws
 from hpcal.methods.kalman.linearisation import Linearisation
 from hpcal.methods.linear import Cloud
 from hpcal.methods.misfit import Fit
+from hpcal.methods.peak import highest_point, standardised_density
 
 NEAR = 1.0  # sds: another step would teach an emulator little
 STATIONARY = 0.2
@@ -102,11 +103,19 @@ def conclude(
         "This is a Gaussian approximation. It is exact for a linear model with normal priors, and "
         "shows one mode at most: for the posterior itself, use ces."
     )
+    prior, theta = problem.prior, problem.prior.from_normal(draws)
+    log_density = standardised_density(prior, lambda z: -(gaussian.distance(z) ** 2) / 2)
+    heights = log_density(points := prior.standardised(theta))
+    peak = theta[heights.argmax()]
+    if len(gaussian.axes) == len(prior) and view.ground.sound.all():  # else it may lead astray
+        peak = highest_point(prior, log_density, points, heights)
     return Conclusion(
-        problem.prior.from_normal(draws).reshape(CHAINS, -1, len(problem.prior)),
+        theta.reshape(CHAINS, -1, len(prior)),
         fit.verdict(doubts, otherwise="gaussian"),
         fit.warnings() + doubts + linear.warnings() + [remark],
         fit.diagnostics() | state.diagnostics() | {"pooled_runs": len(linear.white)},
+        {"map": peak},
+        {"lp": heights.reshape(CHAINS, -1)},
     )
 
 

@@ -32,11 +32,21 @@ class Answerer:
         self.posterior, self.checks = Posterior.of(problem, stored.learned, ()), stored.checks
         self.novelty = Novelty.of(observed.noise, stored.checks.outputs, rng)
 
-    def answer(self, values: Floats, count: int, rng: np.random.Generator) -> Conclusion:
+    def _drawn(
+        self, values: Floats, count: int, rng: np.random.Generator
+    ) -> tuple[Posterior, Floats, Sampler]:
         old = self.posterior.problem
         observed, plan = replace(old.observed, values=values), replace(old.plan, draws=count)
         posterior = replace(self.posterior, problem=Problem(old.prior, observed, plan))
         draws, sampler = None, Sampler()
         while draws is None:
             draws, sampler = posterior.drawn(count, sampler, rng)
+        return posterior, draws, sampler
+
+    def draws(self, values: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """(count, p), without a verdict."""
+        return self.posterior.problem.prior.from_normal(self._drawn(values, count, rng)[1])
+
+    def answer(self, values: Floats, count: int, rng: np.random.Generator) -> Conclusion:
+        posterior, draws, sampler = self._drawn(values, count, rng)
         return judged(posterior, self.checks, self.novelty, draws, sampler, rng)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.errors import HpcalError
-from hpcal.methods import Conclusion, Problem, RoundsPlan, Runs
+from hpcal.methods import Conclusion, Problem, RoundsPlan, Runs, Traces
 from hpcal.methods.neural.amortised import Amortised
 from hpcal.methods.neural.examples import device_for
 from hpcal.methods.neural.fitting import Data, Fitting, fitted, start_fitting
@@ -28,6 +28,7 @@ from hpcal.methods.stock import first_batch
 REGION_DRAWS = 3000
 FEWEST_CHAIN_DRAWS = 1000
 NOT_DRAWN = -1
+CURVE = "round", "step", "loss", "held_out_loss"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class State:
     sampler: Sampler = field(default_factory=Sampler)
     draws: Floats | None = None  # of the posterior, in z
     is_over: bool = False
+    curve: Floats = field(default_factory=lambda: np.empty((0, len(CURVE))))  # a row a lesson
     data: Data | None = field(default=None, metadata=DERIVED)
     posterior: Posterior | None = field(default=None, metadata=DERIVED)
 
@@ -87,7 +89,14 @@ def update(
         count = len(state.data.table.z)
         raise HpcalError(f"only {count} runs are fit to train on: allow more simulations")
     fitting = state.fitting or start_fitting(problem, state.data, rng)
-    return replace(state, fitting=fitted(problem, fitting, state.data, is_last, rng))
+    fitting, curve = fitted(problem, fitting, state.data, is_last, rng), state.curve
+    if (training := fitting.training) and not fitting.is_on_failures:
+        curve = np.r_[curve, [[state.rounds, training.steps, *training.last_losses]]]
+    return replace(state, fitting=fitting, curve=curve)
+
+
+def traces(state: State) -> Traces:
+    return {"training": dict(zip(CURVE, state.curve.T, strict=True))} if len(state.curve) else {}
 
 
 def conclude(
@@ -138,8 +147,8 @@ def _round_size(problem: Problem[RoundsPlan], state: State, runs: int) -> int:
 
 
 def _proposing(state: State, batch: Floats, depth: int, prior_draws: int = 0) -> State:
-    depths = (*state.depths, depth)
-    return State(batch, prior_draws, depths, state.rounds + 1, state.regions, state.search)
+    depths, rounds = (*state.depths, depth), state.rounds + 1
+    return State(batch, prior_draws, depths, rounds, state.regions, state.search, curve=state.curve)
 
 
 def _from_whole_prior(

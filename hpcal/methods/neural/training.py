@@ -98,6 +98,7 @@ class Training:
     stage: int = 0
     step: int = 0  # in this stage
     steps: int = 0
+    last_losses: tuple[float, ...] = ()  # in the last lesson, and on the held-out runs after it
     network: Network | None = field(default=None, metadata=DERIVED)
 
     @property
@@ -105,9 +106,13 @@ class Training:
         return self.optimiser is None
 
 
-def _losses(network: Network, pairs: Pairs) -> Floats:
-    losses = np.nan_to_num(pairs.losses(network.scores(pairs.targets, pairs.context))[0], nan=1e30)
+def _tamed(losses: Floats) -> Floats:
+    losses = np.nan_to_num(losses, nan=1e30)
     return losses.clip(max=np.median(losses) + WORST_LOSS)
+
+
+def _losses(network: Network, pairs: Pairs) -> Floats:
+    return _tamed(pairs.losses(network.scores(pairs.targets, pairs.context))[0])
 
 
 def _gap(network: Network, examples: Examples) -> float:
@@ -132,17 +137,21 @@ def train(
     network.weights[:], optimiser = training.latest.values, training.optimiser.copied()
     length, seen = FIRST_STAGE << training.stage, np.flatnonzero(~examples.is_held_out)
     order = np.resize(rng.permutation(seen), (LESSON, examples.batch))
+    own_losses = np.empty(order.shape)
     for step, rows in enumerate(order, training.step + 1):
         pairs = examples.pairs(rng.permutation(rows), rng)
         scores, backward = network.differentiable(pairs.targets, pairs.context)
-        backward((pairs.losses(scores.astype(float))[1] / len(rows)).astype(np.float32))
+        own_losses[step - training.step - 1], gradient = pairs.losses(scores.astype(float))
+        backward((gradient / len(rows)).astype(np.float32))
         share = min(step / WARM_UP, 1, 2 * (1 - (step - 1) / length))
         optimiser.step(network, step, share * RATE / network.shape.width)
 
     latest = Weights(network.shape, network.weights.copy())
     training = replace(training, latest=latest, optimiser=optimiser, network=network)
     training = replace(training, step=training.step + LESSON, steps=training.steps + LESSON)
-    if (loss := float(_losses(network, examples.held_out).mean())) < training.loss:
+    loss = float(_losses(network, examples.held_out).mean())
+    training = replace(training, last_losses=(float(_tamed(own_losses).mean()), loss))
+    if loss < training.loss:
         training = replace(training, best=latest, loss=loss)
     if training.step < length:
         return training

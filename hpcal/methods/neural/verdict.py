@@ -13,7 +13,8 @@ from hpcal.methods.neural.posterior import Posterior
 from hpcal.methods.neural.region import within
 from hpcal.methods.neural.training import Training
 from hpcal.methods.novelty import Novelty, most_runs
-from hpcal.methods.remarks import chain_doubts, mode_weights, remarks_on, some_of
+from hpcal.methods.peak import highest_point, in_pieces, standardised_density
+from hpcal.methods.remarks import chain_doubts, modes_of, remarks_on, some_of
 from hpcal.methods.sampling.sampler import Sampler
 
 CHAINS = 4  # into which independent draws are dealt, for ArviZ's diagnostics
@@ -92,8 +93,8 @@ def judged(
 
     points = prior.standardised(prior.from_normal(some))
     density = posterior.log_density(some)
-    weights = mode_weights(points, density >= np.quantile(density, BRIDGES, method="lower"))
-    remarks = remarks_on(prior, points, len(weights))
+    modes = modes_of(prior, points, density >= np.quantile(density, BRIDGES, method="lower"))
+    remarks = remarks_on(prior, points, len(modes["mode_weights"]))
     if fit.failed:
         remarks = ["The observations are unlike anything simulated, so the network only guesses."]
     elif _is_prior(some):
@@ -101,10 +102,17 @@ def judged(
             "The posterior is the prior: the model ignores its parameters, or noise hides them."
         )
     count = len(chains.walkers) if chains else math.gcd(len(draws), CHAINS)
+    log_density, theta = (
+        standardised_density(prior, posterior.log_density),
+        prior.from_normal(draws),
+    )
+    heights = in_pieces(log_density, all_points := prior.standardised(theta))
+    peak = {"map": highest_point(prior, log_density, all_points, heights)}
     return Conclusion(
-        prior.from_normal(draws).reshape(count, -1, len(prior)),
+        theta.reshape(count, -1, len(prior)),
         fit.verdict(doubts, otherwise="ok"),
         fit.warnings() + doubts + remarks,
-        fit.diagnostics() | checks.diagnostics() | {"mode_weights": weights},
-        {"r_hat": chains.r_hat, "ess": chains.ess} if chains else {},
+        fit.diagnostics() | checks.diagnostics() | modes,
+        peak | ({"r_hat": chains.r_hat, "ess": chains.ess} if chains else {}),
+        {"lp": heights.reshape(count, -1)},
     )

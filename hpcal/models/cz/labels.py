@@ -7,6 +7,10 @@ from hpcal.models.cz.parameters import FIELDS
 from hpcal.store.simulations import Labels
 
 
+def _axis(name: str, letter: str, units: str) -> dict[str, str]:
+    return {"standard_name": name, "long_name": name, "axis": letter, "units": units}
+
+
 def cz_labels(steps: int, fields: bool) -> Labels:
     days = 30 * grid.months_at(np.arange(1.0, steps + 1))
     coordinates = {"time": ("value", days)}
@@ -17,9 +21,9 @@ def cz_labels(steps: int, fields: bool) -> Labels:
     return Labels(
         coordinates,
         {
-            "time": {"units": "days since 0001-01-01", "calendar": "360_day"},
-            "lat": {"units": "degrees_north"},
-            "lon": {"units": "degrees_east"},
+            "time": _axis("time", "T", "days since 0001-01-01") | {"calendar": "360_day"},
+            "lat": _axis("latitude", "Y", "degrees_north"),
+            "lon": _axis("longitude", "X", "degrees_east"),
             **{
                 name: {"long_name": meaning, "units": units, "coordinates": "time"}
                 for name, (meaning, units) in results.items()

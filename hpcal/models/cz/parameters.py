@@ -15,6 +15,13 @@ STANDARD = {
     "drag": 0.0329,  # stress per squared wind speed
     "kick": 0.25,  # dyn/cm²; the westerly stress that starts a run
 }
+UNITS = {
+    **dict.fromkeys(["tda1", "tda2", "output"], "K"),
+    **dict.fromkeys(["tdb1", "tdb2"], "0.01 m-1"),
+    "tdecay": "months",
+    "drag": "dyn cm-2 s2 m-2",
+    "kick": "dyn cm-2",
+}
 POSITIVE = ("eps", "tdecay")
 
 MONTHS = (

@@ -1,0 +1,1 @@
+"""What is made of a stored run: figures, comparisons, exports and the report. It only reads."""

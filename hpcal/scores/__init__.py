@@ -1,0 +1,1 @@
+"""Statistics that judge a posterior. They know nothing of runs or files."""

@@ -1,0 +1,111 @@
+"""A sample of parameters that another tool drew: a table, a NumPy array or a netCDF file."""
+
+import bz2
+import gzip
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcal.arrays import Floats
+from hpcal.store.netcdf import variable_name
+from hpcal.tables.arrays import is_npy, map_npy
+from hpcal.tables.cells import (
+    LABELS,
+    MOST_LINES,
+    OverLimit,
+    as_text,
+    lines_of,
+    listed,
+    loosely,
+    number_like,
+    read_lines,
+    reading,
+    split,
+)
+from hpcal.tables.runs import LARGEST_TEXT, MOST_TITLE_LINES, columns_called
+
+FEWEST_DRAWS = 50
+MOST_VALUES = 50_000_000
+_PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+
+
+def read_sample(path: Path, names: list[str]) -> tuple[Floats, str]:
+    """(draws, names), and a remark if the columns had to be taken in their order."""
+    with reading(path):
+        if is_npy(path):
+            sample, remark = _in_array(path, names), "its columns"
+        elif path.suffix.lower() in (".nc", ".nc4"):
+            sample, remark = _in_netcdf(path, names), ""
+        else:
+            sample, remark = _in_table(_lines(path), names)
+        if len(sample) < FEWEST_DRAWS:
+            raise ValueError(f"a sample needs {FEWEST_DRAWS} draws, and this has {len(sample)}")
+        if not np.isfinite(sample).all():
+            raise ValueError("a draw is missing, or is not finite")
+    return sample, f"{path.name}: {remark} were taken for {listed(names)}." * bool(remark)
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_VALUES:
+        raise OverLimit(f"over the limit of {MOST_VALUES} values")
+
+
+def _in_array(path: Path, names: list[str]) -> Floats:
+    _check_size((array := map_npy(path)).size)
+    if (array.shape[-1] if array.ndim > 1 else 1) != len(names):
+        raise ValueError(f"its shape is {array.shape}, and should be (draws, {len(names)})")
+    return np.asarray(array, float).reshape(-1, len(names))
+
+
+def _in_netcdf(path: Path, names: list[str]) -> Floats:
+    import netCDF4
+
+    with netCDF4.Dataset(path) as file:
+        known = file.groups.get("posterior", file).variables
+        if missing := [name for name in names if not known.keys() & {name, variable_name(name)}]:
+            raise ValueError(f"it has no variable for {listed(missing)}")
+        variables = [known[name if name in known else variable_name(name)] for name in names]
+        _check_size(sum(each.size for each in variables))
+        if len({each.shape for each in variables}) > 1:
+            raise ValueError("its parameters differ in shape")
+        return np.transpose(
+            [np.ma.filled(each[:].astype(float), np.nan).ravel() for each in variables]
+        )
+
+
+def _lines(path: Path) -> list[str]:
+    if not (unpack := _PACKED.get(path.suffix.lower())):
+        return read_lines(path, LARGEST_TEXT)
+    try:
+        with unpack(path) as file:
+            content = file.read(LARGEST_TEXT + 1)
+    except EOFError:
+        raise ValueError("it is cut short") from None
+    if len(content) > LARGEST_TEXT:
+        raise OverLimit(f"over the limit of {LARGEST_TEXT // 10**6} MB")
+    return lines_of(as_text(content))
+
+
+def _in_table(lines: list[str], names: list[str]) -> tuple[Floats, str]:
+    """By name. A table that names no parameter at all may have them in order."""
+    last = next((line for line in reversed(lines) if line.strip(' \t,;"')), "")
+    separator = next((mark for mark in ";\t," if mark in last), " ")
+    head = [split(line, separator) for line in lines[:MOST_TITLE_LINES]]
+    width = len(split(last, separator))
+    is_row = [len(row) == width and number_like(row[-1]) is not None for row in head]
+    first = is_row.index(True) if any(is_row) else 0
+    header = next((row for row in reversed(head[:first]) if any(row)), [])
+    if not any(is_row) or {*map(loosely, header)} & {*map(loosely, names)}:
+        return columns_called(lines, names, MOST_LINES), ""
+    header = header if len(header) == width else [f"column {n + 1}" for n in range(width)]
+    places = [place for place, cell in enumerate(header) if cell.lower() not in LABELS]
+    if len(places) != len(names):
+        raise ValueError(
+            f"it has {len(places)} columns for {len(names)} parameters, and no header that names "
+            f"them: {listed(names)}"
+        )
+    keys = [f"column_{place + 1}" for place in range(width)]
+    renamed = [""] * (first - 1) + [separator.join(keys), *lines[first:]]
+    sample = columns_called(renamed, [keys[place] for place in places], MOST_LINES)
+    return sample, listed([header[place] for place in places])

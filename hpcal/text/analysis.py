@@ -1,0 +1,132 @@
+"""What the commands on a stored run say. Each begins with its verdict."""
+
+from typing import TYPE_CHECKING
+
+from hpcal.results import Status
+from hpcal.text.layout import duration
+from hpcal.text.results import (
+    output_rows,
+    progress_line,
+    rank_tables,
+    tables_text,
+    verdict_lines,
+)
+from hpcal.verdicts import DISTRUSTED, advice_on
+
+if TYPE_CHECKING:
+    from hpcal.analysis.comparing import Compared
+    from hpcal.analysis.exporting import Export
+    from hpcal.analysis.plotting import Plots
+    from hpcal.analysis.reporting import Report
+    from hpcal.runtime.checking import Check, Cost
+    from hpcal.runtime.predicting import Prediction
+
+
+def _first(status: Status) -> list[str]:
+    """With which a command on a stored run begins."""
+    return (
+        verdict_lines(status)
+        if status.verdict
+        else ["Verdict: none yet.", *status.warnings, progress_line(status)]
+    )
+
+
+def _not_drawn(missing: dict[str, str]) -> list[str]:
+    return [
+        f"not drawn: {', '.join(kind for kind in missing if missing[kind] == reason)}; {reason}"
+        for reason in dict.fromkeys(missing.values())
+    ]
+
+
+def plots_text(plots: "Plots") -> str:
+    lines = _first(plots.status) if plots.status else []
+    return "\n".join(
+        [*lines, *(f"wrote {x}" for x in plots.files.values()), *_not_drawn(plots.missing)]
+    )
+
+
+def report_text(report: "Report") -> str:
+    return "\n".join([*_first(report.status), f"wrote {report.file}", *_not_drawn(report.missing)])
+
+
+def export_text(export: "Export") -> str:
+    what = export.what.replace("best", "best parameters")
+    return "\n".join(
+        [*_first(export.status), f"wrote the {what} ({export.count}) to {export.file}"]
+    )
+
+
+def prediction_text(prediction: "Prediction") -> str:
+    counts = f"runs: {prediction.runs}, failed: {prediction.failed}"
+    return "\n".join([*_first(prediction.status), f"{prediction.file}; {counts}"])
+
+
+def cost_text(cost: "Cost") -> str:
+    kind = "answers of the network" if cost.reuses_network else "calibrations"
+    text = f"{cost.trials} {kind} and " * bool(cost.trials) + f"up to {cost.runs} model runs"
+    if cost.worker_seconds:
+        text += f", which take one worker about {duration(cost.worker_seconds)}"
+    return text + f"; the method adds about {duration(cost.method_seconds)}" * bool(
+        cost.method_seconds
+    )
+
+
+def check_text(check: "Check") -> str:
+    lines, ranks, runs = verdict_lines(check.status), check.calibration, check.predictive
+    enough = f"A verdict takes --trials {check.enough_trials}: {cost_text(check.cost_of_enough)}."
+    if not (ranks and runs):
+        lines.append(f"This check would make {cost_text(check.cost)}.")
+        return "\n".join(lines + [enough] * (check.cost_of_enough.trials > check.cost.trials))
+    lines += [
+        f"Check: {check.verdict}.",
+        "",
+        f"Calibration: {ranks.verdict}, with {ranks.trials} trials.",
+    ]
+    if check.left_out:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in check.left_out.items())
+        lines.append(
+            f"Left out: {counts}."
+            + f" The first failure: {check.first_failure}" * bool(check.first_failure)
+        )
+    if ranks.verdict == "passed":
+        lines.append(
+            "A shift of under {shift:.2f} sds, or a width off by under {width:.2f} times, may have "
+            "gone unseen.".format(**ranks.resolution)
+        )
+    lines += [enough] * (ranks.verdict == "not checked") + tables_text(rank_tables(ranks.table))
+    lines.append(f"Prediction: {runs.verdict}, with {runs.runs} runs at posterior draws.")
+    if runs.p_value is not None:
+        lines.append(
+            f"Their 90% bands hold {runs.inside:.0%} of the observations; p = {runs.p_value:.2g}."
+        )
+    if runs.outputs_at_fault:
+        lines += tables_text({"": output_rows("output at fault", runs.outputs_at_fault)})
+    return "\n".join(
+        lines + [f"What to do: {advice_on(check.status)}"] * (check.verdict == "failed")
+    )
+
+
+def comparison_text(compared: "Compared") -> str:
+    lines = [
+        f"{label}: {line}"
+        for label, status in compared.runs.items()
+        if status.verdict in DISTRUSTED
+        for line in verdict_lines(status)
+    ]
+    costs = [
+        ["run", "method", "verdict", "simulations", "failed", "reused", "time", "workers' time"]
+    ]
+    for label, run in compared.runs.items():
+        counts = map(
+            str, (run.method, run.verdict or "none", run.simulations, run.failed, run.reused)
+        )
+        costs.append(
+            [label, *counts, *map(duration, (sum(run.seconds.values()), run.worker_seconds))]
+        )
+    scores = [["pair", "JS", "by chance", "overlap", "by chance", "C2ST"]]
+    for each in compared.distances:
+        figures = each.js, each.js_by_chance, each.overlap, each.overlap_by_chance, each.c2st
+        scores.append([f"{each.first} against {each.second}", *(f"{x:.3f}" for x in figures)])
+    lines += tables_text({"costs": costs} | ({"scores": scores} if compared.distances else {}))
+    lines += ["Equal posteriors score as by chance, and a C2ST of 0.5."] * bool(compared.distances)
+    return "\n".join([*lines, *compared.remarks, f"wrote {compared.figure}"]).lstrip("\n")
