@@ -49,10 +49,10 @@ def job_of(record: Record, run: Path, given: JobSource | None, free: tuple[str, 
     source, faults = record.source, []
     matrices = {k.removeprefix(_MATRIX): v for k, v in source.items() if k.startswith(_MATRIX)}
     tables = source["tables"] | {"observations": source["tables"]["observations"] | matrices}
-    for folder in source["folders"]:
+    places = dict.fromkeys((run / folder).resolve() for folder in source["folders"])
+    for folder in sorted(places, key=Path.is_dir):  # so that the last fault is the telling one
         try:
-            origin = Origin((run / folder).resolve(), "the run's job")
-            return _checked(record, validated(tables, origin), ())
+            return _checked(record, validated(tables, Origin(folder, "the run's job")), ())
         except BadInput as error:
             faults.append(error)
     raise BadInput(f"{faults[-1]}\nPut the job's files back, or name a job file with --job")

@@ -95,6 +95,8 @@ def _in_table(lines: list[str], names: list[str]) -> tuple[Floats, str]:
     width = len(split(last, separator))
     is_row = [len(row) == width and number_like(row[-1]) is not None for row in head]
     first = is_row.index(True) if any(is_row) else 0
+    if head[first] in (count := [*map(str, range(width))], ["", *count[:-1]]):  # as pandas has it
+        first += 1
     header = next((row for row in reversed(head[:first]) if any(row)), [])
     if not any(is_row) or {*map(loosely, header)} & {*map(loosely, names)}:
         return columns_called(lines, names, MOST_LINES), ""

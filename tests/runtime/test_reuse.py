@@ -40,7 +40,7 @@ def contents(folder):
 
 
 def stop_before_gathering(job, folder, monkeypatch):
-    def stopped(*_):
+    def stopped(*_, **__):
         raise Stopped
 
     with monkeypatch.context() as patch:

@@ -51,7 +51,9 @@ def test_status_and_summary_print_what_python_gets(finished):
     assert json.loads(run_command("status", run, "--json").stdout) == finished.status.to_dict()
     row = next(x for x in run_command("summary", run).stdout.splitlines() if x.startswith("x "))
     expected = list(finished.parameters["x"].values())
-    assert [float(cell) for cell in row.split()[1:]] == pytest.approx(expected, rel=0.01)
+    assert [float(cell.removesuffix("x")) for cell in row.split()[1:]] == pytest.approx(
+        expected, rel=0.01
+    )
 
 
 def test_reading_a_run_loads_neither_torch_nor_numba(finished):
