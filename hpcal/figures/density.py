@@ -13,7 +13,7 @@ from hpcal.figures.style import ticks
 CELLS = 1024
 TAIL = 0.001
 MARGIN = 0.15
-WORTH_DETAIL = 0.02  # of the score, for a narrower kernel
+WORTH_DETAIL = 4.0  # standard errors of the score, roughly, for a narrower kernel
 
 
 @dataclass(frozen=True)
@@ -77,4 +77,5 @@ class Scale:
         widths = (widest / 2.0 ** np.arange(7)).clip(0.5)
         smooth = [gaussian_filter1d(first, width) for width in widths]
         scores = np.array([each @ (2 * second - each) for each in smooth])
-        return float(widths[np.argmax(scores >= scores.max() - WORTH_DETAIL * abs(scores.max()))])
+        slack = WORTH_DETAIL * abs(scores.max()) / np.sqrt(len(distinct))
+        return float(widths[np.argmax(scores >= scores.max() - slack)])

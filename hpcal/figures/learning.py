@@ -32,7 +32,7 @@ def emulator(view: RunView) -> Figure:
         x, y, dots = (
             simulated[:, column],
             predicted[:, column],
-            {"markersize": 2, "markeredgewidth": 0},
+            {"markersize": 2 if len(simulated) > 100 else 4, "markeredgewidth": 0},
         )
         axes.axline((x.mean(), x.mean()), slope=1, color=GREY, linewidth=0.8, label="exact")
         axes.plot(x, y, "o", color=BLUE, alpha=0.7, label="held-out run", **dots)

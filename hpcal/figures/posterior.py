@@ -43,7 +43,8 @@ def draw_prior(axes: Axes, view: RunView, name: str, scale: Scale) -> None:
         below = ndtr(shape.to_normal(scale.edges.clip(shape.lower, shape.upper)))
         density = np.diff(below) / np.diff(scale.edges)
     else:
-        density = scale.density(view.traces["prior"][variable_name(name)])
+        wide = Scale.around([draws := view.traces["prior"][variable_name(name)]], [], False)
+        density = np.interp(scale.centres, wide.centres, wide.density(draws), 0, 0)
     axes.plot(scale.centres, density, color=GREY, linestyle=":", label="prior")
 
 

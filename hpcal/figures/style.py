@@ -67,7 +67,7 @@ def blank(width: float, height: float) -> Figure:
 def panels(count: int, aspect: float = 0.75, **options: Any) -> tuple[Figure, list[Axes]]:
     columns = min(count, 3 if count in (5, 6, 9) else 4 if count <= 16 else 5)
     rows, width = math.ceil(count / columns), COLUMN if count == 1 else PAGE
-    figure = blank(width, rows * max(aspect * width / columns + 0.1, LOWEST_ROW) + 0.45)
+    figure = blank(width, rows * max(aspect * width / columns + 0.1, LOWEST_ROW) + 0.7)
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel().tolist()
     for place in range(count, len(axes)):
         axes[place].remove()

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # which loads scipy.stats on first use
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput
@@ -98,8 +98,8 @@ class _Limits:
     @staticmethod
     def of(trials: int, quantities: int) -> "_Limits":
         level = FALSE_ALARMS / (3 * quantities + 3)
-        low, high = np.sqrt(stats.chi2.ppf([level / 2, 1 - level / 2], trials - 1) / (trials - 1))
-        errors = stats.t.isf(level / 2, trials - 1) / np.sqrt(trials)
+        low, high = np.sqrt(scipy.stats.chi2.ppf([level / 2, 1 - level / 2], trials - 1) / (trials - 1))
+        errors = scipy.stats.t.isf(level / 2, trials - 1) / np.sqrt(trials)
         return _Limits(level, errors, (min(low, 1 / LEAST_WIDTH), max(high, LEAST_WIDTH)))
 
     def is_shifted(self, scores: Floats) -> bool:
@@ -107,11 +107,11 @@ class _Limits:
         return bool(abs(scores.mean()) > max(self.errors * max(scores.std(ddof=1), 1), LEAST_SHIFT))
 
     def is_uneven(self, ranks: Floats) -> bool:
-        test = stats.kstest(ranks, "uniform")
+        test = scipy.stats.kstest(ranks, "uniform")
         return bool(test.pvalue < self.level and test.statistic > LEAST_GAP)
 
     def faults(self, ranks: Floats) -> list[str]:
-        scores = stats.norm.ppf(ranks)
+        scores = scipy.stats.norm.ppf(ranks)
         found = ["shifted down" if scores.mean() > 0 else "shifted up"] * self.is_shifted(scores)
         found += ["too narrow"] * bool(scores.std(ddof=1) > self.spreads[1])
         # Truths beyond all the draws share one rank, which would pass for a small spread.
@@ -119,14 +119,14 @@ class _Limits:
         return found or [_SHAPE] * self.is_uneven(ranks)
 
     def joint_faults(self, ranks: Ranks) -> list[str]:
-        if self.is_shifted(scores := stats.norm.ppf(ranks.radial)):
+        if self.is_shifted(scores := scipy.stats.norm.ppf(ranks.radial)):
             return ["too narrow" if scores.mean() > 0 else "too wide"]
         is_uneven = self.is_uneven(ranks.tarp[:, 0]) or self.is_uneven(ranks.radial)
         return [_SHAPE] * is_uneven
 
 
 def judged(ranks: Ranks) -> RankCheck:
-    trials, scores = len(ranks.marginal), stats.norm.ppf(ranks.marginal)
+    trials, scores = len(ranks.marginal), scipy.stats.norm.ppf(ranks.marginal)
     table = {
         name: {
             "coverage": float(np.mean(np.abs(ranks.marginal[:, i] - 0.5) < LEVEL / 2)),
