@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from hpcal.analysis.reporting import report
     from hpcal.results import status, summary
     from hpcal.runtime.answering import TrainedRun, infer
-    from hpcal.runtime.calibration import calibrate
     from hpcal.runtime.checking import check
     from hpcal.runtime.designing import design
     from hpcal.runtime.predicting import predict
     from hpcal.runtime.rehearsal import dry_run
     from hpcal.runtime.simulation import simulate
+    from hpcal.runtime.studying import calibrate
     from hpcal.scores.ranks import check_draws
     from hpcal.starting import init
     from hpcal.submission.submit import submit
@@ -49,7 +49,7 @@ __all__ = [
 # Imported on first use, so that each command and each worker loads only what it needs.
 _HOMES = {
     "TrainedRun": "hpcal.runtime.answering",
-    "calibrate": "hpcal.runtime.calibration",
+    "calibrate": "hpcal.runtime.studying",
     "check": "hpcal.runtime.checking",
     "check_draws": "hpcal.scores.ranks",
     "compare": "hpcal.analysis.comparing",

@@ -130,7 +130,7 @@ def calibrate(
     if dry_run:
         _show(hpcal.dry_run(job, out, workers=workers), as_json, "planning.dry_run_text")
     else:
-        _show(hpcal.calibrate(job, out, workers=workers), as_json, "results.summary_text")
+        _show(hpcal.calibrate(job, out, workers=workers), as_json, "results.calibrated_text")
 
 
 @main.command()

@@ -20,6 +20,10 @@ class Damaged(HpcalError):
     """A stored file is missing, or is not as it was written."""
 
 
+class NoResult(HpcalError):
+    """One calibration cannot go on with the runs that it has. No task is left in flight."""
+
+
 class Missing(HpcalError):
     """The run does not hold what was asked for. It is beside the point if it never could."""
 

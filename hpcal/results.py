@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import Damaged, Missing
+from hpcal.errors import BadInput, Damaged, Missing
 from hpcal.store.claims import read_claim
 from hpcal.store.inventory import RunFolder
 from hpcal.store.seals import glance
+from hpcal.store.studies import is_study, read_index
+from hpcal.store.timeline import STAGES
 from hpcal.verdicts import advice_on
 
 if TYPE_CHECKING:
@@ -105,7 +108,9 @@ class Summary:
 
 def status(run: str | os.PathLike[str]) -> Status:
     """The progress of a run, which may be live."""
-    folder = RunFolder(run).require()
+    if is_study((folder := RunFolder(run)).path):
+        return _of_study(folder.path)
+    folder.require()
     claim, findings, damage = read_claim(folder.path), {}, []
     if folder.posterior.exists():
         try:
@@ -144,6 +149,50 @@ def status(run: str | os.PathLike[str]) -> Status:
         timeline.worker_seconds,
     )
     return in_light_of_check(progress, has_own_observations=True) if findings else progress
+
+
+def _of_study(path: Path) -> Status:
+    """The sums over its calibrations. It has no verdict of its own."""
+    claim, planned = read_claim(path), read_index(path).planned
+    folders = (RunFolder(path / member.folder) for member in planned)
+    begun = [status(folder.path) for folder in folders if folder.is_ours()]
+    endings = Counter(each.verdict or each.state for each in begun)
+    endings += Counter(waiting=len(planned) - len(begun))
+    counts = ", ".join(f"{count} {word}" for word, count in endings.items())
+    is_open = endings.keys() & {"waiting", "interrupted"}
+    failures = [
+        f"{each.run.relative_to(path)} failed: {each.error}"
+        for each in begun
+        if each.state == "failed"
+    ]
+    return Status(
+        path,
+        "interrupted" if claim["state"] == "finished" and is_open else claim["state"],
+        "study",
+        sum(each.simulations for each in begun),
+        sum(planned.values()),
+        sum(each.failed for each in begun),
+        sum(each.reused for each in begun),
+        0,
+        None,
+        [
+            f"Its {len(planned)} calibrations: {counts}.",
+            *failures[:1],
+        ],
+        claim["error"],
+        [run for each in begun for run in each.failed_runs][:MOST_NAMED],
+        {stage: sum(each.seconds[stage] for each in begun) for stage in STAGES},
+        sum(each.worker_seconds for each in begun),
+    )
+
+
+def of_one_run(run: str | os.PathLike[str]) -> Status:
+    if is_study(path := RunFolder(run).path):
+        first = next(iter(read_index(path).planned)).folder
+        raise BadInput(
+            f"{path} holds a study: use `hpcal compare`, or name one of its runs, such as {first}"
+        )
+    return status(run)
 
 
 def in_light_of_check(progress: Status, has_own_observations: bool) -> Status:
@@ -189,7 +238,7 @@ def without_posterior(progress: Status) -> str:
 
 def summary(run: str | os.PathLike[str]) -> Summary:
     """The posterior of a finished run: its table, its diagnostics and its draws."""
-    if not RunFolder((progress := status(run)).run).posterior.exists():
+    if not RunFolder((progress := of_one_run(run)).run).posterior.exists():
         raise Missing(f"{without_posterior(progress)}. {advice_on(progress)}")
     return with_posterior(progress)
 

@@ -8,25 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from hpcal.analysis.plotting import figure_format, write_figure
+from hpcal.analysis.studies import StudyResult, read_study
 from hpcal.analysis.view import RunView
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, Missing
 from hpcal.figures import style
-from hpcal.figures.posterior import as_marginal, draw_prior, scale_of
+from hpcal.figures.comparison import REFERENCE, curves, overlay
 from hpcal.results import Status, without_posterior
-from hpcal.scores.distances import c2st, histogram_scores, scores_by_chance
+from hpcal.scores.distances import MOST_DRAWS, c2st, histogram_scores, scores_by_chance
 from hpcal.seeds import Stage, generator
+from hpcal.store.studies import is_study
 from hpcal.tables.samples import read_sample
-from hpcal.verdicts import DISTRUSTED
 
 MOST_RUNS = 20
 MOST_FOR_ALL_PAIRS = 5
-MOST_DRAWS = 100_000  # of each sample
-REFERENCE = "reference"
-_DASHES = "-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 2))
 
 
 @dataclass(frozen=True)
@@ -64,17 +61,26 @@ def compare(
     reference: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     parameters: Sequence[str] = (),
-) -> Compared:
+) -> Compared | StudyResult:
     """Score each pair of runs, or each run against the `reference`, and draw them all in `out`.
 
     The reference is a file of draws, or another run. `out` is `plots/compare.png` in the first run.
+    For a study the result is its table, and the figure its curves against the number of runs.
     """
     paths = [
         Path(p) for run in runs for p in ([run] if isinstance(run, str | os.PathLike) else run)
     ]
-    if not 2 - bool(reference) <= len(paths) <= MOST_RUNS:
-        raise BadInput(f"give 2 to {MOST_RUNS} runs, or one and a --reference")
+    is_of_study = len(paths) == 1 and is_study(paths[0])
+    if not 2 - bool(reference or is_of_study) <= len(paths) <= MOST_RUNS:
+        raise BadInput(f"give 2 to {MOST_RUNS} runs, or one and a --reference, or a study")
     figure_format((path := Path(out or paths[0] / "plots" / "compare.png").absolute()).suffix)
+    if is_of_study:
+        study = read_study(
+            paths[0].absolute(), Path(reference) if reference else None, parameters, path
+        )
+        with style.styled():
+            write_figure(curves(study), path)
+        return study
     views = dict(zip(_labels(paths), (RunView(each, parameters) for each in paths), strict=True))
     if reference and Path(reference).is_dir():
         views[REFERENCE] = RunView(reference, parameters)
@@ -92,14 +98,12 @@ def compare(
     if reference and REFERENCE not in views:
         samples[REFERENCE], remark = read_sample(Path(reference), names)
         remarks += [remark] * bool(remark)
-    is_logarithmic = np.array([*map(first.is_logarithmic, names)])
-    for label, sample in samples.items():
-        for name in np.array(names)[is_logarithmic & (sample.min(axis=0) <= 0)]:
-            raise BadInput(f"{name} has a logarithmic prior, and is not positive in {label}")
-    written = write_figure(_overlay(first, names, samples, sampled), path)
-    scaled = {k: np.log(v, out=v.copy(), where=is_logarithmic) for k, v in samples.items()}
-    distances = [_distance(*pair, scaled, names) for pair in _pairs([*samples], bool(reference))]
+    scaled = {label: first.scaled(names, sample) for label, sample in samples.items()}
     statuses = {label: view.status for label, view in views.items()}
+    with style.styled():
+        verdicts = {label: each.verdict for label, each in statuses.items()}
+        written = write_figure(overlay(first, names, samples, verdicts), path)
+    distances = [_distance(*pair, scaled, names) for pair in _pairs([*samples], bool(reference))]
     return Compared(statuses, names, distances, remarks, written)
 
 
@@ -160,36 +164,3 @@ def _distance(first: str, second: str, samples: dict[str, Floats], names: list[s
             for i, name in enumerate(names)
         },
     )
-
-
-def _overlay(
-    first: RunView, names: list[str], samples: dict[str, Floats], views: dict[str, RunView]
-) -> Figure:
-    shown, note = style.some(names, style.MOST_PANELS)
-    looks = [
-        *itertools.islice(
-            zip(itertools.cycle(style.COLOURS[:6]), itertools.cycle(_DASHES)), len(samples)
-        )
-    ]
-    with style.styled():
-        figure, panels = style.panels(len(shown), 0.62)
-        for column, (axes, name) in enumerate(zip(panels, shown, strict=True)):
-            scale = scale_of(first, name, [sample[:, column] for sample in samples.values()])
-            for (label, sample), (colour, dashes) in zip(samples.items(), looks, strict=True):
-                verdict = views[label].status.verdict if label in views else None
-                # A legend leaves out a label that begins with _.
-                text = (
-                    " " * label.startswith("_")
-                    + label
-                    + f" ({verdict})".upper() * (verdict in DISTRUSTED)
-                )
-                curve = scale.centres, scale.density(sample[:, column])
-                if label == REFERENCE:
-                    axes.fill_between(*curve, color=style.GREY, alpha=0.25, linewidth=0, label=text)
-                else:
-                    axes.plot(*curve, color=colour, linestyle=dashes, label=text)
-            draw_prior(axes, first, name, scale)
-            as_marginal(axes, first, name, scale, 4 + (len(shown) < 4))
-            axes.set_xlabel(style.label(name, first.units))
-        figure.supylabel("probability density")
-        return style.finished(figure, notes=[note])

@@ -14,7 +14,7 @@ from hpcal.errors import BadInput, Missing, suggestion
 from hpcal.job.model import ModelSettings
 from hpcal.job.stored import without_files
 from hpcal.methods import DesignPlan, Traces
-from hpcal.results import Summary, status, with_posterior, without_posterior
+from hpcal.results import Summary, of_one_run, with_posterior, without_posterior
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 from hpcal.store.record import required_record
@@ -42,7 +42,7 @@ class RunView:
         parameters: Sequence[str] = (),
         prediction: Path | None = None,
     ) -> None:
-        self.status, self.folder = status(run), RunFolder(run)
+        self.status, self.folder = of_one_run(run), RunFolder(run)
         self.record, self._prediction = required_record(self.folder), prediction
         self._job = without_files(self.record)
         self.prior, self.observed, self.units = (
@@ -90,6 +90,13 @@ class RunView:
 
     def is_logarithmic(self, name: str) -> bool:
         return name in self.prior.marginals and self.prior.marginals[name].logarithmic
+
+    def scaled(self, names: list[str], sample: Floats) -> Floats:
+        """With logarithms where the priors have them."""
+        is_logarithmic = np.array([*map(self.is_logarithmic, names)])
+        for name in np.array(names)[is_logarithmic & (sample.min(axis=0) <= 0)]:
+            raise BadInput(f"{name} has a logarithmic prior, and is not positive in every sample")
+        return np.log(sample, out=sample.copy(), where=is_logarithmic)
 
     @cached_property
     def batches(self) -> list[Batch]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -24,7 +24,7 @@ from hpcal.observations.latent import Latent
 from hpcal.priors import Prior
 from hpcal.store.netcdf import check_parameter_names
 
-JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+AnySection = TypeVar("AnySection", bound=Section)
 
 MOST_PARAMETERS = 200
 
@@ -111,11 +111,6 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def load_job(source: JobSource) -> Job:
-    """From a TOML file, or from its tables as a dict, whose paths start at the working folder."""
-    return validated(*read_tables(source))
-
-
 @dataclass(frozen=True)
 class Origin:
     folder: Path = Path()  # at which the paths start
@@ -134,21 +129,41 @@ class Origin:
         except BadInput as error:
             if not self.text or str(error).startswith("/"):  # it is about another file
                 raise
-            key = re.search(r"\b(model|observations|summary|method|latent)\.\w+", str(error))
+            key = re.search(r"\b(model|observations|summary|method|latent|study)\.\w+", str(error))
             keys = key[0].split(".") if key else ["observations"]
             raise BadInput(f"{self.place_of(keys)}: {error}") from None
 
 
-def read_tables(source: JobSource) -> tuple[dict[str, Any], Origin]:
+class Tables(NamedTuple):
+    given: dict[str, Any]
+    origin: Origin
+
+
+JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Tables
+
+
+def read_tables(source: JobSource) -> Tables:
+    if isinstance(source, Tables):
+        return source
     if isinstance(source, Mapping):
-        return _plain(source), Origin()
+        return Tables(_plain(source), Origin())
     text = read_text(path := Path(source))
-    return tables_in(text, path), Origin(path.parent, str(source), text)
+    return Tables(tables_in(text, path), Origin(path.parent, str(source), text))
+
+
+def load_job(source: JobSource) -> Job:
+    """From a TOML file or from its tables as a dict, without any [study]."""
+    given, origin = read_tables(source)
+    return validated({key: table for key, table in given.items() if key != "study"}, origin)
 
 
 def validated(tables: dict[str, Any], origin: Origin) -> Job:
+    return validated_as(Job, tables, origin)
+
+
+def validated_as(kind: type[AnySection], tables: dict[str, Any], origin: Origin) -> AnySection:
     try:
-        return Job.model_validate(tables, context=origin.folder)
+        return kind.model_validate(tables, context=origin.folder)
     except ValidationError as error:
         faults = [f"{origin.place_of(_keys(x))}: {_explain(x)}" for x in error.errors()[:10]]
         raise BadInput("\n".join(faults)) from None

@@ -16,7 +16,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 from hpcal.methods import Conclusion, DesignPlan, Problem, Runs, Traces
 from hpcal.methods.design import outlook, search
 from hpcal.methods.design.choosing import chosen
@@ -121,7 +121,7 @@ def _taken_in(
     if can_emulate and (has_opened or done >= plan.simulations):
         return State(None, state.queue, state.gains, Fits.begun(len(prior)))
     if done >= plan.simulations:
-        raise HpcalError(
+        raise NoResult(
             f"{len(points)} of the {done} runs can be used, and the emulator needs {fewest} "
             "in which each parameter varies by itself. Raise method.simulations to go on"
         )

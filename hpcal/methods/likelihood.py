@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcal.arrays import Floats, Mask
 from hpcal.covariance import Covariance
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 
 RUNS_PER_OUTPUT = 2  # with fewer, S is too uncertain and the outputs are reduced
 RUNS_PER_REDUCED_OUTPUT = 4
@@ -66,7 +66,7 @@ class Errors:
 
 def varying_outputs(outputs: Floats) -> Mask:
     if not (varying := np.ptp(outputs, axis=0) > 0).any():
-        raise HpcalError(
+        raise NoResult(
             f"the model ignores its parameters: {len(outputs)} runs all gave the same output"
         )
     return varying

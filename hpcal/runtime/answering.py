@@ -17,7 +17,7 @@ from hpcal.methods import Observed, Problem, RoundsPlan
 from hpcal.methods.state import restore
 from hpcal.observations.period import between
 from hpcal.observations.target import define_target, observe
-from hpcal.results import Summary, in_light_of_check, status, tabulated
+from hpcal.results import Summary, in_light_of_check, of_one_run, tabulated
 from hpcal.runtime.threads import Threads
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
@@ -39,7 +39,7 @@ class TrainedRun:
     """
 
     def __init__(self, run: str | os.PathLike[str], job: JobSource | None = None) -> None:
-        self._status, self._job, folder = status(run), job, RunFolder(run)
+        self._status, self._job, folder = of_one_run(run), job, RunFolder(run)
         record = required_record(folder)
         self._record, plan = record, record.plan
         if not (isinstance(plan, RoundsPlan) and plan.is_amortised):

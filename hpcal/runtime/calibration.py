@@ -1,13 +1,11 @@
-"""`calibrate`: from a job to a posterior."""
+"""One calibration: from a job to a posterior."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import cast
 
-from hpcal import stop
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import JobSource, read_tables, validated
 from hpcal.job.model import CANNOT_LAUNCH, ExternalSettings
@@ -16,11 +14,10 @@ from hpcal.methods import Conclusion, Method, Plan
 from hpcal.methods.state import flatten
 from hpcal.observations.summaries import Comparison
 from hpcal.observations.target import define_target
-from hpcal.results import Summary, summary
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.loop import Loop
 from hpcal.runtime.other_run import OtherRun
-from hpcal.runtime.pool import Pool, open_pool
+from hpcal.runtime.pool import Pool
 from hpcal.runtime.preparation import make_observations
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.resuming import resumable
@@ -31,28 +28,15 @@ from hpcal.store.inventory import RunFolder
 from hpcal.store.posterior import write_posterior
 from hpcal.store.record import Record, write_record
 from hpcal.store.seals import is_intact
+from hpcal.store.studies import is_study
 
 
-def calibrate(
-    job: JobSource = "hpcal.toml",
-    out: str | os.PathLike[str] | None = None,
-    *,
-    workers: int | None = None,
-    progress: bool = True,
-) -> Summary | None:
-    """Run a job, or resume it if `out` holds it already.
-
-    `job` is a TOML file or its tables as a dict. `out` defaults to `<job name>.run` beside the
-    file. Under an MPI launcher every rank makes this call, and all but rank 0 get None.
-    """
-    with open_pool(workers) as pool:
-        if pool is None:
-            return None
-        with stop.interruptible():
-            calibration = Calibration(job, out)
-        with Progress(shown=progress) as bar:
-            calibration.run(pool, bar)
-        return summary(calibration.folder.path)
+def run_folder(source: JobSource, out: str | os.PathLike[str] | None) -> RunFolder:
+    if out is not None:
+        return RunFolder(out)
+    if not isinstance(source, str | os.PathLike):
+        raise BadInput("a job that is not a file needs `out`, the run folder")
+    return RunFolder(Path(source).with_suffix(".run"))
 
 
 class Calibration:
@@ -62,11 +46,12 @@ class Calibration:
 
     def __init__(self, source: JobSource, out: str | os.PathLike[str] | None) -> None:
         given, origin = read_tables(source)
+        if "study" in given:
+            raise BadInput("a job with a [study] is for `hpcal calibrate`")
         self.job = job = validated(given, origin)
-        if out is None:
-            if isinstance(source, Mapping):
-                raise BadInput("a job that is not a file needs `out`, the run folder")
-            out = Path(source).with_suffix(".run")
+        self.folder = run_folder(source, out)
+        if is_study(self.folder.path):
+            raise BadInput(f"{self.folder.path} holds a study; choose another with --out")
         if not (job.parameters and job.observations and job.method):
             tables = "parameters", "observations", "method"
             missing = [f"[{key}]" for key in tables if not getattr(job, key)]
@@ -75,7 +60,7 @@ class Calibration:
             raise BadInput(CANNOT_LAUNCH)
         with origin.naming_lines():
             self.target = define_target(job.model, job.observations, job.summary, job.latents)
-        self.method, self.identity, self.folder = job.method, job.identity(), RunFolder(out)
+        self.method, self.identity = job.method, job.identity()
         self.source = source_of(given, origin, self.folder.path)
         self.was_there = self.folder.path.exists()
         self.stored = resumable(self.folder, self.identity, self.method)

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import Damaged, HpcalError
+from hpcal.errors import Damaged, NoResult
 from hpcal.methods import Conclusion, DesignPlan, Method, Observed, Problem, Stock, Traces
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
@@ -219,7 +219,7 @@ class Loop:
                     else "If the parameters are the cause, narrow the priors."
                 )
             )
-            raise HpcalError(self.dispatcher.with_traceback(message))
+            raise NoResult(self.dispatcher.with_traceback(message))
         return theta, parts
 
     def _has_mostly_failed(self, index: int, parts: Sequence[Part], size: int) -> bool:

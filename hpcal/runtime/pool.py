@@ -14,7 +14,7 @@ from typing import Any
 import h5py
 
 from hpcal import stop
-from hpcal.errors import BadInput, HpcalError, Stopped
+from hpcal.errors import BadInput, HpcalError, NoResult, Stopped
 from hpcal.runtime import ranks
 from hpcal.runtime.exits import ISOLATION_HINT, reporting_exits
 from hpcal.runtime.simulator import forgetting_models
@@ -69,6 +69,8 @@ class Pool:
         try:
             yield
         except BaseException as error:
+            if isinstance(error, NoResult) and not stop.is_requested():
+                raise  # the pool may serve another calibration
             cause = _cause(error)
             stop.request(cause)
             self.alert()

@@ -21,6 +21,7 @@ from hpcal.runtime.pool import Pool, open_pool
 from hpcal.runtime.preparation import check_may_have_noise
 from hpcal.runtime.progress import Progress
 from hpcal.runtime.simulator import Simulator
+from hpcal.runtime.studying import Calibrations, planned
 from hpcal.store.parts import Outcome
 from hpcal.store.workspace import Workspace, remove
 
@@ -60,11 +61,37 @@ def dry_run(
         if pool is None:
             return None
         with stop.interruptible():
-            rehearsal = Rehearsal(job, out)
-        return rehearsal.result(pool)
+            work = planned(job, out)
+        return (
+            _of_study(work, pool)
+            if isinstance(work, Calibrations)
+            else Rehearsal(work).result(pool)
+        )
 
 
-class Rehearsal(Calibration):
+def _of_study(study: Calibrations, pool: Pool) -> DryRun:
+    """At the pace of its first calibration's model."""
+    rehearsals = [*map(Rehearsal, study.members.values())]
+    first = rehearsals[0]
+    first.place = study.folder.path
+    result, runs = first.result(pool), sum(each.runs_left for each in rehearsals)
+    disk = sum(each.store_bytes(first.run, each.runs_left) for each in rehearsals)
+    return replace(
+        result,
+        method=f"The study's {len(rehearsals)} calibrations",
+        simulations=runs,
+        core_hours=runs * result.seconds * result.cores / 3600,
+        disk_bytes=disk,
+    )
+
+
+class Rehearsal:
+    def __init__(self, calibration: Calibration) -> None:
+        self.job, self.target, self.method = calibration.job, calibration.target, calibration.method
+        self.place = calibration.folder.path
+        done = calibration.folder.tally().simulations if calibration.stored else 0
+        self.runs_left = max(self.job.plan().simulations - done, 0)
+
     def result(self, pool: Pool) -> DryRun:
         job, target, model = self.job, self.target, self.target.model
         check_may_have_noise(target)
@@ -74,7 +101,7 @@ class Rehearsal(Calibration):
             target.comparison, summary_length=len(observed.values) if observed else None
         )
         # On the same disk as the run, which all of a cluster's nodes can see.
-        workspace = Workspace(self.folder.path.with_name(f"{self.folder.path.name}.dry"))
+        workspace = Workspace(self.place.with_name(f"{self.place.name}.dry"))
         keeping = model.model_copy(update={"keep": True}) if model.is_program else model
         simulator = Simulator(keeping, job.seed, workspace, job.prior.names, comparison)
         dispatcher = Dispatcher(pool, simulator, Progress(shown=False))
@@ -82,12 +109,10 @@ class Rehearsal(Calibration):
         run, folder_bytes = self._run(dispatcher, theta)
         observed = observed or observe(target, job.seed, run.arrays["output"])
 
-        runs = max(
-            job.plan().simulations - (self.folder.tally().simulations if self.stored else 0), 0
-        )
+        self.run, runs = run, self.runs_left
         cores = _cores(model, dispatcher.slots[0]) if isinstance(model, CommandSettings) else 1
         folders = runs if _keeps(model) else len(dispatcher.slots)
-        disk = self._store_bytes(run, runs) + folders * folder_bytes
+        disk = self.store_bytes(run, runs) + folders * folder_bytes
         free = shutil.disk_usage(next(p for p in workspace.root.parents if p.exists())).free
         warnings = self._warnings(observed, run)
         warnings += ["The disk has too little room."] * (disk > free)
@@ -123,7 +148,7 @@ class Rehearsal(Calibration):
             workspace.tidy()
         return run, size
 
-    def _store_bytes(self, run: Outcome, runs: int) -> int:
+    def store_bytes(self, run: Outcome, runs: int) -> int:
         """A batch is there twice while it is gathered, and its parameters are in a checkpoint."""
         plan, row = self.job.plan(), 8 * len(self.job.parameters)
         each = sum(array.nbytes for array in run.arrays.values()) + 3 * row + BOOKKEEPING_BYTES

@@ -53,6 +53,7 @@ class Simulator:
     def get_ready(self) -> None:
         """All that is no part of a run's time."""
         if self.token not in _models:
+            _close_models()  # of the calibrations before this one
             timeout = not self.settings.is_program and self.settings.timeout
             _models[self.token] = ChildModel(self.build, timeout) if timeout else self.build()
         if isinstance(model := _models[self.token], ChildModel):
@@ -96,6 +97,10 @@ def forgetting_models() -> Iterator[None]:
         try:
             yield
         finally:
-            while _models:
-                if isinstance(model := _models.popitem()[1], ChildModel | Program):
-                    model.close()
+            _close_models()
+
+
+def _close_models() -> None:
+    while _models:
+        if isinstance(model := _models.popitem()[1], ChildModel | Program):
+            model.close()

@@ -12,7 +12,7 @@ import numpy as np
 
 from hpcal import stop
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 from hpcal.methods import Method, Observed, RoundsPlan
 from hpcal.observations.target import observe_afresh
 from hpcal.runtime.answering import TrainedRun
@@ -143,9 +143,9 @@ class Trials:
         method = cast(Method, import_module(self.run.method.module))
         try:
             conclusion = Loop(method, self.prior, record, folder, dispatcher, None).run()
-        except HpcalError as error:
+        except NoResult as error:
             self._failures += 1
-            if type(error) is not HpcalError or self._failures >= FAILURES_TO_GIVE_UP:
+            if self._failures >= FAILURES_TO_GIVE_UP:
                 raise
             return _failed(str(error).splitlines()[0])  # not stored, so a later check tries again
         assert conclusion

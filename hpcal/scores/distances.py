@@ -8,7 +8,7 @@ from scipy.spatial.distance import jensenshannon
 from hpcal.arrays import Floats, Integers
 
 BINS = 100
-MOST_CLASSIFIED = 4000  # draws of each sample
+MOST_DRAWS, MOST_CLASSIFIED = 100_000, 4000  # of each sample
 FOLDS = 5
 WIDEST_LAYER = 128
 SHUFFLES = 5

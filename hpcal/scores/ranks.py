@@ -98,7 +98,9 @@ class _Limits:
     @staticmethod
     def of(trials: int, quantities: int) -> "_Limits":
         level = FALSE_ALARMS / (3 * quantities + 3)
-        low, high = np.sqrt(scipy.stats.chi2.ppf([level / 2, 1 - level / 2], trials - 1) / (trials - 1))
+        low, high = np.sqrt(
+            scipy.stats.chi2.ppf([level / 2, 1 - level / 2], trials - 1) / (trials - 1)
+        )
         errors = scipy.stats.t.isf(level / 2, trials - 1) / np.sqrt(trials)
         return _Limits(level, errors, (min(low, 1 / LEAST_WIDTH), max(high, LEAST_WIDTH)))
 

@@ -103,11 +103,11 @@ class RunFolder:
                 return int(glance(self.checkpoint_file(index))["steps"])
         return 0
 
-    def _is_ours(self) -> bool:
+    def is_ours(self) -> bool:
         return self.path.is_dir() and bool(claim_paths(self.path) or self.plan())
 
     def require(self) -> "RunFolder":
-        if not self._is_ours():
+        if not self.is_ours():
             raise BadInput(f"{self.path} is not a run folder: hpcal has no run.h5 there")
         return self
 
@@ -117,7 +117,7 @@ class RunFolder:
             return
         # Listed first: another process may be starting a run here.
         others = self.path.is_file() or any(p.suffix != UNFINISHED for p in self.path.iterdir())
-        if others and not self._is_ours():
+        if others and not self.is_ours():
             raise BadInput(f"{self.path} exists and is not a run folder; choose another with --out")
 
     def tally(self) -> Tally:

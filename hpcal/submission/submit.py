@@ -14,8 +14,8 @@ from pathlib import Path
 
 from hpcal.errors import BadInput, HpcalError
 from hpcal.observations.target import observe
-from hpcal.runtime.calibration import Calibration
 from hpcal.runtime.ranks import installed_mpi_type
+from hpcal.runtime.studying import Calibrations, planned
 from hpcal.submission.options import Option, parse
 from hpcal.submission.script import batch_script, literal_pattern, shell_words, standing_options
 from hpcal.usercode import forgetting_user_modules
@@ -104,10 +104,11 @@ def _checked_options(words: str | Sequence[str]) -> list[Option]:
 def _checked_run(job: Path, out: str | os.PathLike[str] | None) -> Path:
     """The run folder. A fault should show now, and not after hours in the queue."""
     with forgetting_user_modules():
-        calibration = Calibration(job, out)
-        if calibration.target.settings.truth is None:  # a twin's observations take a model run
-            observe(calibration.target, calibration.job.seed, None)
-    return calibration.folder.path.resolve()
+        work = planned(job, out)
+        first = next(iter(work.members.values())) if isinstance(work, Calibrations) else work
+        if first.target.settings.truth is None:  # a twin's observations take a model run
+            observe(first.target, first.job.seed, None)
+    return work.folder.path.resolve()
 
 
 def _mpi_type() -> str:

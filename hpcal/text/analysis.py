@@ -1,9 +1,9 @@
 """What the commands on a stored run say. Each begins with its verdict."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hpcal.results import Status
-from hpcal.text.layout import duration
+from hpcal.text.layout import aligned, duration
 from hpcal.text.results import (
     output_rows,
     progress_line,
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hpcal.analysis.exporting import Export
     from hpcal.analysis.plotting import Plots
     from hpcal.analysis.reporting import Report
+    from hpcal.analysis.studies import Setting, StudyResult
     from hpcal.runtime.checking import Check, Cost
     from hpcal.runtime.predicting import Prediction
 
@@ -106,7 +107,50 @@ def check_text(check: "Check") -> str:
     )
 
 
-def comparison_text(compared: "Compared") -> str:
+def _range_text(own: dict[str, float] | None, digits: int = 3) -> str:
+    if not own:
+        return "-"
+    mean, least, most = (f"{value:.{digits}g}" for value in own.values())
+    return mean if least == most else f"{mean} ({least} to {most})"
+
+
+def _study_row(setting: "Setting", is_single: bool) -> dict[str, str]:
+    figures, parameters = setting.figures, [*setting.parameters.values()]
+    row = {
+        "setting": setting.name,
+        "verdicts": ", ".join(f"{n} {word}" for word, n in setting.verdicts.items()),
+    }
+    if figures:
+        row |= {
+            "runs": f"{figures['runs']['mean']:.0f}",
+            "time": duration(figures["seconds"]["mean"]),
+        }
+    if "js" in figures:
+        row |= {"JS": _range_text(figures["js"], 2), "overlap": f"{figures['overlap']['mean']:.3f}"}
+    if figures.get("modes", {}).get("most", 1) > 1:
+        row["modes"] = _range_text(figures["modes"], 2)
+    for own in parameters * is_single:
+        row |= {"MAP": _range_text(own["map"], 4), "sd": _range_text(own.get("sd"), 2)}
+    if held := [own["held"]["mean"] for own in parameters if "held" in own]:
+        row["90% held"] = f"{sum(held) / len(held):.0%}"
+    return row
+
+
+def _study_text(study: "StudyResult") -> str:
+    is_single = max(len(setting.parameters) for setting in study.settings) == 1
+    rows = [_study_row(setting, is_single) for setting in study.settings]
+    keys = [*dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)]
+    table = aligned([keys, *([row.get(key, "-") for key in keys] for row in rows)])
+    legend = "Each figure is the mean over the seeds, with their range."
+    return "\n".join(
+        [*study.status.warnings, "", *table, "", legend, *study.remarks, f"wrote {study.figure}"]
+    )
+
+
+def comparison_text(compared: "Compared | StudyResult") -> str:
+    if hasattr(compared, "settings"):
+        return _study_text(cast("StudyResult", compared))
+    compared = cast("Compared", compared)
     lines = [
         f"{label}: {line}"
         for label, status in compared.runs.items()

@@ -159,6 +159,12 @@ def diagnostic_lines(summary: Summary) -> list[str]:
     return lines
 
 
+def calibrated_text(result: Summary | Status) -> str:
+    if isinstance(result, Summary):
+        return summary_text(result)
+    return f"{status_text(result)}\n`hpcal compare` gives the study's table and its curves."
+
+
 def summary_text(summary: Summary) -> str:
     status, lines = (
         summary.status,

@@ -58,7 +58,7 @@ def test_status_and_summary_print_what_python_gets(finished):
 
 def test_reading_a_run_loads_neither_torch_nor_numba(finished):
     script = f"""
-import sys, hpcal.cli, hpcal.text.results, hpcal.runtime.worker, hpcal.runtime.calibration
+import sys, hpcal.cli, hpcal.text.results, hpcal.runtime.worker, hpcal.runtime.studying
 hpcal.summary({str(finished.status.run)!r})
 print(sorted({{"torch", "numba", "mpi4py"}} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

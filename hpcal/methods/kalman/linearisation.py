@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 from hpcal.methods import Problem, Runs
 from hpcal.methods.failures import usable
 from hpcal.methods.likelihood import RUNS_PER_OUTPUT, Errors, estimate_errors
@@ -40,7 +40,7 @@ class Linearisation:
         observed, runs = problem.observed, runs[usable(runs, problem.observed)]
         inner = Cloud.of(points := around.whiten(problem.prior.to_normal(runs.theta)))
         if not len(inner.axes):
-            raise HpcalError("the ensemble has shrunk to a point: use more members")
+            raise NoResult("the ensemble has shrunk to a point: use more members")
         white, cloud = inner.whiten(points), nested(inner, around)
         plane = fit_plane(white, runs.summary - observed.values)
         noise = observed.noise.plus(_unseen_error(cloud, plane))

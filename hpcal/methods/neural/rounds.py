@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 from hpcal.methods import Conclusion, Problem, RoundsPlan, Runs, Traces
 from hpcal.methods.neural.amortised import Amortised
 from hpcal.methods.neural.examples import device_for
@@ -87,7 +87,7 @@ def update(
         if not is_last:
             return _from_cut_prior(problem, state, runs, rng)
         count = len(state.data.table.z)
-        raise HpcalError(f"only {count} runs are fit to train on: allow more simulations")
+        raise NoResult(f"only {count} runs are fit to train on: allow more simulations")
     fitting = state.fitting or start_fitting(problem, state.data, rng)
     fitting, curve = fitted(problem, fitting, state.data, is_last, rng), state.curve
     if (training := fitting.training) and not fitting.is_on_failures:

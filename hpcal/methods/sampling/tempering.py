@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from scipy.spatial import KDTree
 
 from hpcal.arrays import Floats
-from hpcal.errors import HpcalError
+from hpcal.errors import NoResult
 from hpcal.methods.sampling.mixture import Mixture, nearest
 from hpcal.methods.sampling.moves import LogDensity, Moves, Walkers
 
@@ -145,7 +145,7 @@ def _next_stage(density: LogDensity, state: Tempering, rng: np.random.Generator)
         (state.walkers.log_density - base) / state.power if state.power else density(points) - base
     )
     if state.stage == MOST_STAGES:
-        raise HpcalError(_LOST)
+        raise NoResult(_LOST)
     increment = _next_increment(gain, 1 - state.power)
     power = 1.0 if increment == 1 - state.power else state.power + increment
     weights = np.cumsum(np.exp(increment * (gain - gain.max())))
@@ -161,7 +161,7 @@ def _next_stage(density: LogDensity, state: Tempering, rng: np.random.Generator)
 def _next_increment(gain: Floats, most: float) -> float:
     """The largest step in the power that leaves half of the particles effective."""
     if not np.isfinite(gain).any():
-        raise HpcalError(_LOST)
+        raise NoResult(_LOST)
     gain = gain[np.isfinite(gain)] - gain.max()
 
     def surplus(log_increment: float) -> float:
