@@ -89,7 +89,7 @@ def _take_in_batch(
     if not before or len(batches) >= problem.plan.iterations:
         return State(None, patches, None)
     steps_left = _early_iterations(problem) - before.iteration
-    stage = STARTS[problem.plan.start].step(problem, before, batches[-1], steps_left, rng)
+    stage = STARTS[problem.plan.start].step(problem, before, batches, steps_left, rng)
     if kalman.has_moved(before, stage):
         return State(stage, patches, None)
     # Without a slope there may be many modes, and only a close survey will hint at them all.

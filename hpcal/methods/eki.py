@@ -55,11 +55,15 @@ def _absorb(state: State, view: View, steps_left: int, rng: np.random.Generator)
 
 
 def step(
-    problem: Problem, state: State, batch: Runs, steps_left: int, rng: np.random.Generator
+    problem: Problem,
+    state: State,
+    batches: Sequence[Runs],
+    steps_left: int,
+    rng: np.random.Generator,
 ) -> State:
-    if state.iteration and is_flat(batch):
+    if state.iteration and is_flat(batches[-1]):
         return replace(state, converged=True)
-    return _absorb(state, View.of(problem, state.gaussian, [batch]), steps_left, rng)
+    return _absorb(state, View.of_last(problem, state.gaussian, batches), steps_left, rng)
 
 
 def update(

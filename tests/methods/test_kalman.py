@@ -207,7 +207,7 @@ def test_three_steps_of_a_first_stage_reach_a_narrow_posterior(name, size):
     states = [method.start(problem, rng)]
     for steps_left in 3, 2, 1, 0:
         batch = simulated(cubic, states[-1].ensemble, rng)
-        states.append(method.step(problem, states[-1], batch, steps_left, rng))
+        states.append(method.step(problem, states[-1], [batch], steps_left, rng))
     mean, whitening = exact(values=values, noise_sd=1e-8)
     assert 0.5 < np.sqrt(np.mean(((states[3].ensemble - mean) @ whitening) ** 2)) < 2
     assert (states[1].converged, states[4].converged) == (False, True)
@@ -339,7 +339,7 @@ def test_aldi_keeps_a_small_ensemble_as_wide_as_the_posterior(monkeypatch):
         states = [eks.start(problem, rng)]
         for _ in range(400):
             batch = simulated(cubic, states[-1].ensemble, rng)
-            states.append(eks.step(problem, states[-1], batch, 0, rng))
+            states.append(eks.step(problem, states[-1], [batch], 0, rng))
         return np.mean([((state.ensemble - mean) @ whitening) ** 2 for state in states[20:]])
 
     assert variance() == pytest.approx(1, abs=0.1)

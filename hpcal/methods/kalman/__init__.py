@@ -136,6 +136,12 @@ class View:
         linear = Linearisation.of(problem, pooled(problem, gaussian, batches), gaussian)
         return View(linear, Ground.of(problem, batches, gaussian))
 
+    @staticmethod
+    def of_last(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> "View":
+        """The plane through the last batch alone. The earlier ones still tell where runs fail."""
+        linear = Linearisation.of(problem, batches[-1], gaussian)
+        return View(linear, Ground.of(problem, batches, gaussian))
+
     def members(self, gaussian: Cloud, rng: np.random.Generator) -> Floats:
         """A square-root update, then a random rotation: new points, with exactly these moments."""
         white = white_draws(self.linear.problem.plan.ensemble, len(gaussian.axes), rng)

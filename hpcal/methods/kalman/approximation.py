@@ -50,15 +50,17 @@ def step(
     relax: Relax,
     problem: Problem,
     state: State,
-    batch: Runs,
+    batches: Sequence[Runs],
     steps_left: int,
     rng: np.random.Generator,
 ) -> State:
     """As a first stage, a method has converged once it is near its target."""
-    if state.iteration and is_flat(batch):
+    if state.iteration and is_flat(batches[-1]):
         return replace(state, converged=True)
     # The last steps are left free: each full one squares the error of a smooth model's plane.
-    state = _advance(relax, state, View.of(problem, state.gaussian, [batch]), steps_left - 2, rng)
+    state = _advance(
+        relax, state, View.of_last(problem, state.gaussian, batches), steps_left - 2, rng
+    )
     return replace(state, converged=bool(state.moves[-1] < NEAR))
 
 
@@ -107,7 +109,7 @@ def conclude(
     log_density = standardised_density(prior, lambda z: -(gaussian.distance(z) ** 2) / 2)
     heights = log_density(points := prior.standardised(theta))
     peak = theta[heights.argmax()]
-    if len(gaussian.axes) == len(prior) and view.ground.sound.all():  # else it may lead astray
+    if len(gaussian.axes) == len(prior) and not view.ground.region:  # which the density ignores
         peak = highest_point(prior, log_density, points, heights)
     return Conclusion(
         theta.reshape(CHAINS, -1, len(prior)),

@@ -51,7 +51,7 @@ def searched(
             return replace(search, stage=None)
     if before.converged or not (steps_left := problem.plan.iterations - len(batches)):
         return Search(None, region)
-    stage = eki.step(_for_eki(problem), before, batches[-1], steps_left, rng)
+    stage = eki.step(_for_eki(problem), before, batches, steps_left, rng)
     return Search(stage if kalman.has_moved(before, stage) else None, region)
 
 
