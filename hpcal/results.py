@@ -23,6 +23,7 @@ from hpcal.verdicts import advice_on
 if TYPE_CHECKING:
     from hpcal.store.posterior import StoredPosterior
 
+_WORST_FIRST = "failed", "not checked", "passed"
 MOST_NAMED = 100  # failed runs
 
 
@@ -199,13 +200,19 @@ def in_light_of_check(progress: Status, has_own_observations: bool) -> Status:
     """A posterior that `check` has shown to be overconfident is no longer called sound."""
     with suppress(Damaged):
         facts = glance(RunFolder(progress.run).check_result)
-        misses = facts["predictive_findings"] * has_own_observations
-        is_refuted = progress.verdict != "misfit" and (misses or facts["is_overconfident"])
+        parts = {facts["calibration"], *[facts["predictive"]] * has_own_observations}
+        is_refuted = facts["is_overconfident"] or (
+            has_own_observations and facts["predictive"] == "failed"
+        )
+        is_misfit, misses = (
+            progress.verdict == "misfit",
+            facts["predictive_findings"] * has_own_observations,
+        )
         return replace(
             progress,
-            verdict="unreliable" if is_refuted else progress.verdict,
+            verdict="unreliable" if is_refuted and not is_misfit else progress.verdict,
             warnings=[*facts["calibration_findings"], *misses, *progress.warnings],
-            check="failed" if misses else facts["calibration"],
+            check="failed" if is_misfit else min(parts, key=_WORST_FIRST.index),
         )
     return progress
 

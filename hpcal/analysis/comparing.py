@@ -83,7 +83,7 @@ def compare(
         return study
     views = dict(zip(_labels(paths), (RunView(each, parameters) for each in paths), strict=True))
     if reference and Path(reference).is_dir():
-        views[REFERENCE] = RunView(reference, parameters)
+        views[REFERENCE] = RunView(reference, parameters).finished
     sampled, remarks = _with_posteriors(views)
     first = next(iter(sampled.values()))
     names = first.chosen or [
@@ -96,7 +96,7 @@ def compare(
         for label, view in sampled.items()
     }
     if reference and REFERENCE not in views:
-        samples[REFERENCE], remark = read_sample(Path(reference), names)
+        samples[REFERENCE], remark = read_sample(Path(reference), names, first.prior.names)
         remarks += [remark] * bool(remark)
     scaled = {label: first.scaled(names, sample) for label, sample in samples.items()}
     statuses = {label: view.status for label, view in views.items()}

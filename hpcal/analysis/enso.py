@@ -56,12 +56,13 @@ class EnsoRun:
         return grid.months_at(np.arange(1.0, len(self.nino) + 1)) / 12
 
     @staticmethod
-    def in_file(path: Path, verdict: str | None = "ok") -> "EnsoRun":
+    def in_file(path: Path, verdict: str | None) -> "EnsoRun":
         """The first sound run that `simulate` or `predict` wrote there."""
         with h5py.File(path, "r", locking=False) as file:
             if "time" not in file or "calendar" not in file["time"].attrs:
                 raise Missing("this is a figure of the cz model", is_beside_the_point=True)
             member = int(np.argmax(file["failure"].asstr()[()] == ""))
+            verdict = verdict or file.attrs.get("verdict", b"ok").decode()
             nino = file["output"][member, :MOST_STEPS]
             sst = file["sst"][member, :MOST_STEPS] if "sst" in file else None
         return EnsoRun(f"run {member} of {path.name}", verdict, nino, sst)

@@ -24,6 +24,7 @@ _OF_A_RUN = (
     progress.workers,
 )
 _OF_ENSO = enso.nino34, enso.spectrum, enso.hovmoller, enso.sst
+_PICTURES = *style.FORMATS, "jpg", "jpeg", "eps", "tif", "tiff", "gif"
 KINDS: dict[str, Callable[[Any], Figure]] = {each.__name__: each for each in _OF_A_RUN + _OF_ENSO}
 
 
@@ -57,7 +58,7 @@ class Subject:
     @cached_property
     def _enso(self) -> EnsoRun:
         if self.path.is_file():
-            return EnsoRun.in_file(self.path, self.view.status.verdict if self.view else "ok")
+            return EnsoRun.in_file(self.path, self.view.status.verdict if self.view else None)
         assert self.view
         return EnsoRun.at_best(self.view)
 
@@ -85,12 +86,10 @@ class Subject:
                 self.missing[kind] = f"{error}: the command that made it will make it again"
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [*names]
-
-
 def _known(kinds: str | Sequence[str]) -> list[str]:
-    for kind in (known := [kind.lower() for kind in _listed(kinds)]):
+    for kind in (
+        known := [kind.lower() for kind in ([kinds] if isinstance(kinds, str) else kinds)]
+    ):
         if kind not in KINDS:
             raise BadInput(f"there is no figure {kind!r}; {suggestion(kind, KINDS)}")
     return [*dict.fromkeys(known)]
@@ -110,7 +109,7 @@ def write_figure(figure: Figure, path: Path) -> Path:
 
 def figure(run: str | os.PathLike[str], kind: str, *, parameters: Sequence[str] = ()) -> Figure:
     """One figure, to show or to change."""
-    return Subject(run, _listed(parameters)).figure(*_known(kind))
+    return Subject(run, parameters).figure(*_known(kind))
 
 
 def plot(
@@ -125,10 +124,10 @@ def plot(
 
     That is `plots` in the run folder by default. For one kind, `out` may name the file.
     """
-    kinds, subject = _known(kinds), Subject(run, _listed(parameters))
+    kinds, subject = _known(kinds), Subject(run, parameters)
     usual = subject.path.with_suffix(".plots") if subject.path.is_file() else subject.path / "plots"
     place, suffix = Path(out or usual).absolute(), figure_format(format or "png")
-    is_file = bool(out) and not place.is_dir() and place.suffix[1:].isalpha()
+    is_file = bool(out) and not place.is_dir() and place.suffix[1:].lower() in _PICTURES
     if is_file and figure_format(place.suffix) != suffix and format:
         raise BadInput(f"--format is {format}, and {place.name} asks for another")
     if is_file and len(kinds) != 1:

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import jinja2
 
 from hpcal.analysis.plotting import KINDS, Subject
 from hpcal.analysis.view import RunView
-from hpcal.errors import BadInput
+from hpcal.errors import BadInput, Damaged, Missing
 from hpcal.figures import style
 from hpcal.results import Status, without_posterior
 from hpcal.store.files import followed, writing_file
@@ -95,7 +96,7 @@ def _findings(view: RunView) -> dict[str, Any]:
     status, tables, diagnostics = view.status, {}, []
     if status.verdict:
         tables, diagnostics = text.summary_tables(view.summary), text.diagnostic_lines(view.summary)
-    if status.verdict and view.folder.check_result.exists():
+    with suppress(Missing, Damaged):  # the list of missing figures says why
         tables |= text.rank_tables(view.check["table"])
     is_sound = status.verdict == "ok" and status.check != "failed"
     return {

@@ -85,10 +85,10 @@ class _Reader:
         view = RunView(folder.path, self.parameters) if folder.posterior.exists() else None
         return view if view and view.status.verdict else None
 
-    def _read_reference(self, names: tuple[str, ...]) -> Floats:
+    def _read_reference(self, names: tuple[str, ...], order: tuple[str, ...]) -> Floats:
         assert self.reference
         path = self.reference / "posterior.nc" if self.reference.is_dir() else self.reference
-        sample, remark = read_sample(path, [*names])
+        sample, remark = read_sample(path, [*names], [*order])
         self.remarks[remark] = None
         return sample[:MOST_DRAWS]
 
@@ -98,7 +98,7 @@ class _Reader:
                 self.remarks[
                     "Each seed of a twin has other observations, so no one reference fits."
                 ] = None
-            return self._in_file(tuple(names))
+            return self._in_file(tuple(names), tuple(view.prior.names))
         same_seed = (
             m for m in self.index.planned if (m.case, m.seed) == (self.index.reference, member.seed)
         )

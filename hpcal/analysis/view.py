@@ -51,6 +51,7 @@ class RunView:
             self.record.units,
         )
         self.quantities = self.prior.names + self.record.job.get("latent", [])
+        parameters = [parameters] if isinstance(parameters, str) else parameters
         for name in (name for name in parameters if name not in self.quantities):
             raise BadInput(f"the run has no {name!r}; {suggestion(name, self.quantities)}")
         self.chosen = [*dict.fromkeys(parameters)]
@@ -131,12 +132,18 @@ class RunView:
         """The latest, and one of draws before one of the MAP."""
         if self._prediction:
             return self._prediction
+        self._check_can_run()
         if not (paths := [*self.finished.folder.predictions.glob("*.nc")]):
             raise Missing("there is no prediction yet: run `hpcal predict`")
         return max(paths, key=lambda path: (path.name.startswith("draws"), path.stat().st_mtime))
 
     @cached_property
     def check(self) -> dict[str, Any]:
+        self._check_can_run()
         if not self.finished.folder.check_result.exists():
             raise Missing("there is no check yet: run `hpcal check`")
         return hdf5.load(self.folder.check_result)
+
+    def _check_can_run(self) -> None:
+        if "model.external" in self.record.job:
+            raise Missing("hpcal cannot run an external model", is_beside_the_point=True)

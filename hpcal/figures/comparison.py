@@ -21,7 +21,7 @@ _DASHES = "-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 2))
 
 
 def _looks() -> Iterator[dict[str, Any]]:
-    for colour, dashes in zip(itertools.cycle(style.COLOURS[:6]), itertools.cycle(_DASHES)):
+    for colour, dashes in zip(itertools.cycle(style.COLOURS), itertools.cycle(_DASHES)):
         yield {"color": colour, "linestyle": dashes}
 
 

@@ -157,7 +157,8 @@ def pairs(view: RunView) -> Figure:
         axes.tick_params(labelbottom=row == count - 1, labelleft=not column)
         if row == count - 1:
             axes.set_xlabel(style.label(names[column], view.units, 20 - count), size=8)
-            axes.tick_params("x", labelrotation=90 * (count > 3))
+            texts = axes.xaxis.get_major_formatter().format_ticks(axes.get_xticks())
+            axes.tick_params("x", labelrotation=90 * (count > 3 or max(map(len, texts)) > 5))
         if row and not column:
             axes.set_ylabel(style.label(names[row], view.units, 20 - count), size=8)
     figure.align_labels()

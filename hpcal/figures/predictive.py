@@ -1,6 +1,7 @@
 """The real model's runs at the posterior, against the observations."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,7 @@ def _curves(view: RunView, file: h5py.File) -> list[Curves]:
     y_label = style.label(
         name.replace("sea surface temperature", "SST").replace("Nino", "Niño"),
         view.units.get("output"),
-        30,
+        18,
     )
     x: Any = np.arange(output.shape[1])
     x_label = "place in the output"
@@ -84,6 +85,8 @@ def _curves(view: RunView, file: h5py.File) -> list[Curves]:
 def _bands(axes: Axes, curves: Curves, is_trusted: bool) -> None:
     curves = curves.at(slice(None, None, math.ceil(len(curves.x) / MOST_POINTS)))
     x, runs = curves.x, curves.runs
+    if len(x) == 1:  # a band needs a width
+        x, runs = x + np.array([-0.2, 0.2]), runs.repeat(2, axis=1)
     if len(runs) < FEWEST_FOR_BANDS or not is_trusted:
         lines = axes.plot(
             x,
@@ -103,12 +106,14 @@ def _bands(axes: Axes, curves: Curves, is_trusted: bool) -> None:
     if len(seen := np.flatnonzero(~np.isnan(curves.observed))):
         size = 4 if len(seen) <= FEW else 1.3
         dots: dict[str, Any] = {"color": "black", "markersize": size, "markeredgewidth": 0}
-        axes.plot(x, curves.observed, "o", label="observed", **dots)
-        if len(x) - seen[-1] > max(1, 0.05 * len(x)):
+        axes.plot(curves.x, curves.observed, "o", label="observed", **dots)
+        if len(curves.x) - seen[-1] > max(1, 0.05 * len(x)):
             axes.axvline(x[seen[-1]], color=GREY, linestyle=":", label="end of the observations")
     axes.set(xlabel=curves.x_label, ylabel=curves.y_label)
     axes.margins(x=0.01)
-    if x.dtype.kind == "i":
+    if len(curves.x) == 1:
+        axes.set(xlim=x * 3 - 2 * x.mean(), xticks=[], xlabel="")
+    elif x.dtype.kind == "i":
         style.whole_numbers(axes.xaxis, 10)
 
 
@@ -120,20 +125,23 @@ def _offsets(axes: Axes, view: RunView, summaries: Floats) -> None:
     middle, sds = np.median(noisy, axis=0), noisy.std(axis=0)
     sds = np.where(sds > 1e-12 * np.abs(middle), sds, np.nan)
     low, high = (np.quantile(noisy, [0.05, 0.95], axis=0) - middle) / sds
-    edges, x = np.arange(count + 1) - 0.5, np.arange(count)
+    found = [re.fullmatch(r"(output|window|summary)\[(\d+)\]", name) for name in observed.names]
+    numbered = [*filter(None, found)] if all(found) else []
+    x = np.array([int(each[2]) for each in numbered] or range(count))
+    edges = np.add.outer(x, [-0.5, -0.5, 0.5, 0.5]).ravel()
     shade = {
         "color": style.ORANGE,
         "alpha": 0.3,
         "linewidth": 0,
         "label": "90% of runs, with noise",
     }
-    axes.fill_between(edges, np.r_[low, 0], np.r_[high, 0], step="post", **shade)
+    axes.fill_between(edges, *(np.outer(y, [0, 1, 1, 0]).ravel() for y in (low, high)), **shade)
     axes.axhline(0, color=GREY, linewidth=0.6)
     dots = {"color": "black", "markersize": 4 if count <= FEW else 1.3, "markeredgewidth": 0}
     axes.plot(x, (observed.values - middle) / sds, "o", label="observed", **dots)
     axes.set(xlim=edges[[0, -1]], ylabel="observed less\npredicted (sds)")
-    kind, bracket, _ = observed.names[0].partition("[")
-    if count <= FEW and not bracket:
+    if count <= FEW and not numbered:
+        axes.figure.set_figheight(axes.figure.get_figheight() + 0.8)  # for the names
         axes.set_xticks(
             x,
             [name[:28] for name in observed.names],
@@ -142,7 +150,7 @@ def _offsets(axes: Axes, view: RunView, summaries: Floats) -> None:
             rotation_mode="anchor",
         )
     else:
-        axes.set_xlabel(kind if bracket else "statistic")
+        axes.set_xlabel(numbered[0][1] if numbered else "statistic")
         style.whole_numbers(axes.xaxis, 10)
 
 

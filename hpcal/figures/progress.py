@@ -31,8 +31,13 @@ def _parameters(view: RunView) -> tuple[list[str], str]:
     return style.some(own or view.prior.names, style.MOST_PANELS)
 
 
+def _shuffled(values: Floats) -> Floats:
+    """Alike for batches of one size. Their own order may have a pattern."""
+    return np.random.default_rng(0).permutation(values)
+
+
 def _dots(axes: Axes, numbers: list[int], values: list[Floats], meaning: str) -> None:
-    shown = [each[:: 1 + len(each) * len(values) // DOTS] for each in values]
+    shown = [_shuffled(each)[: 1 + DOTS // len(values)] for each in values]
     x = np.repeat(numbers, [*map(len, shown)])
     x = x + np.random.default_rng(0).uniform(-0.15, 0.15, len(x))
     dots = {"color": BLUE, "markersize": 2, "markeredgewidth": 0, "alpha": 0.6, "label": meaning}
@@ -68,8 +73,7 @@ def paths(view: RunView) -> Figure:
         if is_ensemble:
             members = np.full((len(values), PARTICLES), np.nan)
             for row, own in zip(members, values, strict=True):
-                shown = own[:: 1 + (len(values[0]) - 1) // PARTICLES]
-                row[: len(shown)] = shown[:PARTICLES]
+                row[: len(own)] = _shuffled(own)[:PARTICLES]
             lines = axes.plot(numbers, members, color=BLUE, linewidth=0.4, alpha=0.5)
             lines[0].set_label("members")
         else:

@@ -15,8 +15,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 # Okabe and Ito's.
-BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = COLOURS = (
-    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442"),
+BLUE, GREEN, ORANGE, PINK, SKY, RED = COLOURS = (
+    *("#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#D55E00"),
 )
 GREY = "#777777"
 TRUTH: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 1.1, "label": "truth"}

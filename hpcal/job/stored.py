@@ -55,7 +55,10 @@ def job_of(record: Record, run: Path, given: JobSource | None, free: tuple[str, 
             return _checked(record, validated(tables, Origin(folder, "the run's job")), ())
         except BadInput as error:
             faults.append(error)
-    raise BadInput(f"{faults[-1]}\nPut the job's files back, or name a job file with --job")
+    raise BadInput(
+        f"{faults[-1]}\nPut the job's files back as they were, or name their new place with --job. "
+        "Only `predict --job` takes another model"
+    )
 
 
 def _checked(record: Record, job: Job, free: tuple[str, ...]) -> Job:

@@ -1,6 +1,6 @@
 """Runs that a method cannot learn from, and where in parameter space they lie."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -8,11 +8,13 @@ from scipy.spatial import KDTree
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Observed, Runs
 from hpcal.methods.linear import Cloud
+from hpcal.priors import Prior
 
 SIGNIFICANT = 3.0  # sds
 FEW_RUNS, NEIGHBOURS, SHUFFLES, BY_CHANCE = 150, 3, 2000, 0.002
 CLOSEST_RUNS = 5000
 RUNS_FOR_SPREAD = 300
+CLEARANCE = 1.0  # sds of the third of the draws that is nearest the peak
 ABSURD = 1000.0  # times the spread of the other runs
 
 
@@ -55,3 +57,21 @@ def nearest_is(marked: Mask, points: Floats, focus: Cloud) -> Callable[[Floats],
     """True where the nearest of the `points` is marked."""
     tree = KDTree(focus.whiten(points))
     return lambda x: marked[tree.query(focus.whiten(x))[1]]
+
+
+def clear_of_failures(prior: Prior, peak: Floats, draws: Floats, batches: Sequence[Runs]) -> Floats:
+    """The peak, drawn back from where runs fail: that edge is known only roughly."""
+    sizes = np.cumsum([len(batches[-back]) for back in range(1, min(len(batches), 100) + 1)])
+    runs = Runs.joined(batches[-1 - int(np.sum(sizes[:-1] < CLOSEST_RUNS)) :])
+    start, points = prior.standardised(peak), prior.standardised(draws)
+    distances = np.linalg.norm((points - start) @ Cloud.of(points).inverse, axis=1)
+    near = Cloud.of(points[np.argsort(distances)[: len(points) // 3]])
+    if not len(near.axes) or not (
+        fails := failing_region(prior.standardised(runs.theta), runs.sound, near)
+    ):
+        return peak
+    around = np.r_[near.axes, -near.axes] * CLEARANCE
+    for place in np.linspace(start, near.centre, 5):
+        if not fails(place + around).any():
+            return peak if np.array_equal(place, start) else prior.from_standardised(place)
+    return prior.from_standardised(near.centre)

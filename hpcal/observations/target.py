@@ -204,7 +204,7 @@ def observe(target: Target, seed: int, true_output: Floats | None) -> Observed:
         except FailedRun as error:
             raise BadInput(f"at observations.truth: {error.in_full}") from None
         rng = generator(seed, Stage.OBSERVATION_NOISE)
-        errors = stated_error(settings, "noise", len(series)).draw(rng, 1)[0]
+        errors = stated_error(settings, "noise", len(series), comparison.present).draw(rng, 1)[0]
         series = series + comparison.anomalies(errors)
     if series is None:
         names, values, noise = _ready_statistics(target)

@@ -3,13 +3,14 @@
 import math
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from hpcal import stop
-from hpcal.errors import BadInput
+from hpcal.errors import BadInput, Damaged
 from hpcal.job.job import JobSource
 from hpcal.results import Status, status
 from hpcal.runtime.pool import Pool, open_pool
@@ -21,7 +22,7 @@ from hpcal.scores.predictive import FEWEST_RUNS, PredictiveCheck, check_predicti
 from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 from hpcal.store.claims import claiming
-from hpcal.store.seals import glance, is_intact
+from hpcal.store.seals import glance
 from hpcal.text.analysis import cost_text
 
 USUAL_ANSWERS = 500  # trials of a network that is reused, or the run's own budget if that is less
@@ -102,6 +103,10 @@ class Checker:
         if draws is not None and draws < FEWEST_RUNS:
             raise BadInput(f"a predictive check needs {FEWEST_RUNS} draws, and has {draws}")
         self.run, self.trials, self.request = run, Trials(run), run.request(draws)
+        with suppress(Damaged):  # a weaker test must not take the place of an earlier one
+            earlier = glance(run.folder.check_result)["draws"]
+            if draws is None or draws < earlier:
+                self.request = run.request(earlier)
         usual = min(USUAL_ANSWERS, run.record.plan.simulations) * self.trials.reuses_network
         self.count = usual if trials is None else trials
         if not 0 <= self.count <= MOST_TRIALS:
@@ -109,7 +114,7 @@ class Checker:
 
     @property
     def cost(self) -> Cost:
-        return self._cost(self.count, self.request.count * (not is_intact(self.request.path)))
+        return self._cost(self.count, self.request.count * (not self.request.is_made()))
 
     def enough(self, made: int = 0, counted: int = 0) -> tuple[int, Cost]:
         count = math.ceil(ranks.FEWEST_TRIALS * (made + 1) / (counted + 1))
@@ -144,6 +149,8 @@ class Checker:
                 "calibration": calibration.verdict,
                 "calibration_findings": calibration.findings(),
                 "is_overconfident": calibration.is_overconfident,
+                "predictive": predictive.verdict,
+                "draws": self.request.count,
                 "predictive_findings": predictive.findings(),
             }
             hdf5.save(folder.check_result, contents | {"left_out": left_out}, **facts)
@@ -155,8 +162,7 @@ class Checker:
         with hdf5.reading(self.run.run(self.request, pool, progress).file, pool.map) as file:
             summaries = file["summary"][()]
         rng = generator(self.run.record.job["seed"], Stage.SCORES)
-        sound = summaries[np.isfinite(summaries).all(axis=1)]
-        return check_predictions(self.run.record.observed, sound, rng)
+        return check_predictions(self.run.record.observed, summaries, rng)
 
     def _ranked(self, trials: list[Trial]) -> ranks.RankCheck:
         truths, draws = np.array([each.truth for each in trials]), [each.draws for each in trials]

@@ -83,6 +83,11 @@ class Loop:
         began, rng = time.time(), self._generator(index + 1)
         with self._thinking():
             conclusion = self.method.conclude(problem, state, self.batches, rng)
+            if self.progress.failed and "map" in (figures := conclusion.by_parameter):
+                from hpcal.methods.failures import clear_of_failures  # which imports scipy.spatial
+
+                draws = np.concatenate(conclusion.draws)
+                figures["map"] = clear_of_failures(self.prior, figures["map"], draws, self.batches)
         self.concluding = [*self._updating(index), [began, time.time()]]
         return replace(conclusion, traces=conclusion.traces | self._traces(state))
 

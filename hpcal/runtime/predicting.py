@@ -93,6 +93,10 @@ class Request:
     def count(self) -> int:
         return len(next(iter(self.theta.values())))
 
+    def is_made(self) -> bool:
+        """If most of its runs failed, the cause may have lain outside the job, and be gone."""
+        return is_intact(self.path) and glance(self.path)["failed"] <= self.count / 2
+
 
 class Predictor:
     """Making one checks that the run has finished, and that its model can still be run."""
@@ -118,12 +122,16 @@ class Predictor:
             for identity in (self.record.job, loaded.identity())
         ]
         self.changes = {} if model_of[0] == model_of[1] else model_of[1]
-        self.window = self.folder.tally().length
+        self.window, model = self.folder.tally().length, loaded.model
         # Another model may give more values than there are observations.
-        model = loaded.model.for_length(self.window) if self.changes else loaded.model
-        if self.changes and model.output_length not in (None, self.window):
-            model = model.model_copy(update={"length": None})
+        if self.changes and not (
+            isinstance(model, CzSettings) and self.record.observed.first_month is not None
+        ):
+            model = model.for_length(self.window)
+            if model.output_length not in (None, self.window):
+                model = model.model_copy(update={"length": None})
         self.target = define_target(model, loaded.observations, loaded.summary, loaded.latents)
+        self.window = self.target.model.output_length or self.window
 
     @property
     def seconds_per_run(self) -> float | None:
@@ -177,7 +185,8 @@ class Predictor:
         return {name: values[rows] for name, values in sample.items()}
 
     def run(self, request: Request, pool: Pool, progress: Progress) -> Prediction:
-        if is_intact(path := request.path, pool.map):
+        path = request.path
+        if request.is_made():
             progress.say(f"{path} is there already")
         else:
             each = self.seconds_per_run if request.is_own_model else None

@@ -26,7 +26,7 @@ from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, derived, generator
 from hpcal.store import hdf5, upkeep
 from hpcal.store.inventory import RunFolder, part_paths
-from hpcal.store.parts import Outcome, outcomes_of, stored_parts
+from hpcal.store.parts import Outcome, failures_of, forget_failures, outcomes_of, stored_parts
 from hpcal.store.record import Record, read_record, write_record
 from hpcal.store.seals import is_intact
 from hpcal.store.workspace import Workspace
@@ -99,6 +99,10 @@ class Trials:
         z = generator(self.seed, Stage.TRUTHS).standard_normal((count, len(self.prior)))
         theta, folder = self.prior.from_normal(z), self.folder / "truths"
         stored = stored_parts(folder, theta)
+        if len(failures_of(stored)) > sum(map(len, stored)) / 2:  # perhaps in an outage
+            for part in filter(lambda part: part.failures, stored):
+                forget_failures(folder, theta, part)
+            stored = stored_parts(folder, theta)
         dispatcher.progress.count(count, sum(map(len, stored)), 0)
         parts = dispatcher.run_batch(folder, 0, theta, stored)
         dispatcher.progress.close()
@@ -156,9 +160,10 @@ class Trials:
                 np.r_[truth, outcome.arrays["latent"]],
                 np.dstack([draws, conclusion.latent]),
             )
-        kept = generator(self.seed, Stage.TRIAL, number).permutation(np.concatenate(draws))[
-            :KEPT_DRAWS
-        ]
+        draws = np.concatenate(draws)
+        if self.run.method.name == "abc":  # which repeats its runs only to fill the sample
+            draws = np.unique(draws, axis=0)
+        kept = generator(self.seed, Stage.TRIAL, number).permutation(draws)[:KEPT_DRAWS]
         hdf5.save(self._file(number), vars(trial := Trial(conclusion.verdict, truth, kept)))
         shutil.rmtree(folder.path, ignore_errors=True)
         return trial

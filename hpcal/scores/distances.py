@@ -8,18 +8,28 @@ from scipy.spatial.distance import jensenshannon
 from hpcal.arrays import Floats, Integers
 
 BINS = 100
+FENCE = 3  # times the quartiles' distance, which is 4.7 sds out in a normal sample
 MOST_DRAWS, MOST_CLASSIFIED = 100_000, 4000  # of each sample
 FOLDS = 5
 WIDEST_LAYER = 128
 SHUFFLES = 5
 
 
+def _without_strays(values: Floats) -> Floats:
+    """Their range. One far draw, such as a chain's start, would put all the others in one bin."""
+    low, high = np.quantile(values, [0.25, 0.75])
+    return np.clip(
+        [values.min(), values.max()], low - FENCE * (high - low), high + FENCE * (high - low)
+    )
+
+
 def histogram_scores(first: Floats, second: Floats) -> Floats:
     """(2, quantities): each marginal's Jensen-Shannon distance in base 2, and its overlap."""
     scores = []
     for pair in zip(first.T, second.T, strict=True):
-        edges = np.histogram_bin_edges(np.concatenate(pair), BINS)
-        p, q = (np.histogram(values, edges)[0] / len(values) for values in pair)
+        ends = np.ravel([*map(_without_strays, pair)])
+        edges = np.histogram_bin_edges(ends, BINS)
+        p, q = (np.histogram(x.clip(*edges[[0, -1]]), edges)[0] / len(x) for x in pair)
         scores.append([jensenshannon(p, q, base=2), np.minimum(p, q).sum()])
     return np.transpose(scores)
 

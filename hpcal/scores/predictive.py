@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from hpcal.arrays import Floats
 from hpcal.methods import Observed
@@ -12,13 +12,16 @@ from hpcal.methods.misfit import outputs_at_fault
 
 FEWEST_RUNS = 20
 LEVEL = 0.9
+FARTHEST = 0.01
+NOTABLE_FAILURES = 0.1
 TAIL = 0.0005  # of each of the two tests
 
 
 @dataclass(frozen=True)
 class PredictiveCheck:
     verdict: str  # "passed", "failed" or "not checked"
-    runs: int
+    runs: int  # that succeeded
+    failed: int
     p_value: float | None = None
     inside: float | None = None  # the share of the observations within their 90% bands
     outputs_at_fault: tuple[dict[str, Any], ...] = ()
@@ -26,7 +29,10 @@ class PredictiveCheck:
     def findings(self) -> list[str]:
         names = ", ".join(output["name"] for output in self.outputs_at_fault)
         text = f"The model's own runs at posterior draws miss the observations in {names}."
-        return [text] * (self.verdict == "failed")
+        lost = f"{self.failed} of {self.failed + self.runs} runs at posterior draws failed."
+        return [text] * (self.verdict == "failed") + [lost] * (
+            self.failed > NOTABLE_FAILURES * self.runs
+        )
 
 
 def replicates(observed: Observed, summaries: Floats, rng: np.random.Generator) -> Floats:
@@ -34,34 +40,42 @@ def replicates(observed: Observed, summaries: Floats, rng: np.random.Generator) 
     return summaries + observed.noise.draw(rng, len(summaries))
 
 
-def _limit(squares: Floats) -> float:
-    """For one more like these. A χ² has a nearly normal cube root (Wilson and Hilferty 1931)."""
-    roots, count = np.cbrt(squares), len(squares)
-    reach = stdtrit(count - 1, 1 - TAIL) * roots.std(ddof=1) * np.sqrt(1 + 1 / count)
-    return float(max(squares.max(), (roots.mean() + reach) ** 3))
+def _is_beyond(squares: Floats) -> bool:
+    """Whether the first is among the farthest 1%, and beyond what the others' bulk allows.
+
+    So one freak run excuses nothing. A χ² has a nearly normal cube root (Wilson and Hilferty 1931).
+    """
+    roots, count = np.cbrt(squares[1:]), len(squares) - 1
+    edge = np.sort(roots)[-max(int(FARTHEST * (count + 1)), 1)]
+    bulk = roots.clip(max=edge)
+    reach = stdtrit(count - 1, 1 - TAIL) * bulk.std(ddof=1) * np.sqrt(1 + 1 / count)
+    return bool(np.cbrt(squares[0]) > max(edge, bulk.mean() + reach))
 
 
 def check_predictions(
     observed: Observed, summaries: Floats, rng: np.random.Generator
 ) -> PredictiveCheck:
-    """It fails if the observations are farther out than every run, and than their spread allows.
+    """The observations and the runs are scored alike: by the sum over the outputs, and the worst.
 
-    They and the runs are each scored against all the others: in the sum over the outputs, and in
-    the worst one.
+    A failed run has a row of NaN.
     """
-    if (runs := len(summaries)) < FEWEST_RUNS:
-        return PredictiveCheck("not checked", runs)
-    residuals = replicates(observed, summaries, rng) - observed.values
+    sound = summaries[np.isfinite(summaries).all(axis=1)]
+    runs, failed = len(sound), len(summaries) - len(sound)
+    if runs < max(FEWEST_RUNS, failed):
+        return PredictiveCheck("not checked", runs, failed)
+    residuals = replicates(observed, sound, rng) - observed.values
     pooled = np.vstack([np.zeros(residuals.shape[1]), residuals])
-    offsets = pooled - pooled.mean(axis=0)
-    others = (np.sum(offsets**2, axis=0) - offsets**2 * (runs + 1) / runs).clip(0) / (runs - 1)
-    scores = offsets * (1 + 1 / runs) / np.sqrt(others + (1e-12 * observed.values) ** 2 + 1e-100)
+    low, middle, high = np.quantile(
+        pooled, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2], axis=0, method="nearest"
+    )
+    sds = np.where(high > low, (high - low) / (2 * ndtri((1 + LEVEL) / 2)), pooled.std(axis=0))
+    scores = (pooled - middle) / (sds + 1e-12 * np.abs(observed.values) + 1e-100)
     tests = np.sum(scores**2, axis=1), np.max(scores**2, axis=1)
-    fails = any(each[0] > _limit(each[1:]) for each in tests)
-    low, high = np.quantile(residuals, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    fails = any(map(_is_beyond, tests))
     return PredictiveCheck(
         "failed" if fails else "passed",
         runs,
+        failed,
         float(min(1, 2 * min(np.mean(each >= each[0]) for each in tests))),
         float(np.mean((low <= 0) & (high >= 0))),
         tuple(outputs_at_fault(observed, residuals, -scores[:1])) if fails else (),

@@ -96,9 +96,9 @@ class StoredRuns:
         else:
             size = glance(self.folder.batch_file(index))["runs"]
         read: Any = self._of_parts if is_under_way else self._of_batch
-        pieces = []
-        for rows in read(index, {"summary"}, math.ceil(size / most)):
+        pieces = []  # at odd strides, since members may come in opposite pairs
+        for rows in read(index, {"summary"}, math.ceil(size / most) | 1):
             summary = rows.arrays.get("summary", np.full((len(rows.theta), outputs), np.nan))
             pieces.append(Runs(rows.theta, summary, ~np.isin(rows.members, [*rows.failures])))
         runs = Runs.joined(pieces)
-        return runs[:: math.ceil(len(runs) / most)]
+        return runs[:: math.ceil(len(runs) / most) | 1]

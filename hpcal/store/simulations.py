@@ -125,7 +125,7 @@ def declare_runs(
         options = {"dtype": kind, "fillvalue": np.nan, **hdf5.reserved()}
         variable = declare(file, name, dimensions, [size, *shape], **options)
         set_attributes(variable, **(_OURS | {**labels.attributes}).get(name, {}))
-    taken = {*file.variables, *file.dimensions}
+    taken = {*file.variables, *file.dimensions, *_DIMENSIONS, "year"}
     variables = {name: variable_name(name, taken) for name in parameters}
     for name, own in variables.items():
         attributes = {"long_name": name, **labels.attributes.get(name, {})}

@@ -60,7 +60,7 @@ def as_cell(text: str) -> str:
 
 def write_table(path: Path, columns: Columns, numbers: Sequence[int], theta: Floats) -> None:
     """With empty cells for the outputs."""
-    label = next(name for name in ("run", "member") if name not in map(_key, columns.parameters))
+    label = next(name for name in ("run", "member") if name not in map(key_of, columns.parameters))
     header = [label, *columns.parameters, *columns.outputs]
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -77,9 +77,7 @@ def read_table(path: Path, columns: Columns) -> Table:
 def columns_called(lines: list[str], names: list[str], most: int) -> Floats:
     """(rows, names), from a table that may have any others. Raises ValueError."""
     separator, header, rows = _cells(lines, names, most)
-    return _numbers(
-        rows, header, [_place_of(name, header) for name in names], len(names), separator
-    )
+    return _numbers(rows, header, [place_of(name, header) for name in names], len(names), separator)
 
 
 def _cells(
@@ -107,8 +105,8 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     separator, header, rows = _cells(lines, columns.parameters, MOST_DESIGNED)
     (places, remarks), count = _places(header, columns), len(columns.parameters)
     made = {n: row for n, row in rows.items() if {row[i].lower() for i in places[count:]} - _EMPTY}
-    fixed = {_key(name): value for name, value in columns.fixed.items()}
-    held = [i for i, name in enumerate(header) if _key(name) in fixed and i not in places]
+    fixed = {key_of(name): value for name, value in columns.fixed.items()}
+    held = [i for i, name in enumerate(header) if key_of(name) in fixed and i not in places]
     for row in made.values():
         for place in (places[count + gap] for gap in columns.gaps):
             row[place] = f"{FILL_VALUES[0]:g}" if MISSING_TEXT.fullmatch(row[place]) else row[place]
@@ -116,10 +114,10 @@ def _parsed(path: Path, lines: list[str], columns: Columns) -> Table:
     values, theta, outputs = np.split(numbers, [len(held), len(held) + count], axis=1)
     for line, row in zip(made, values, strict=True):
         for name, value in zip((header[place] for place in held), row, strict=True):
-            if not np.isclose(value, fixed[_key(name)], 1e-5, 0):
+            if not np.isclose(value, fixed[key_of(name)], 1e-5, 0):
                 raise ValueError(
                     f"line {line}: {name} is {value:g}, "
-                    f"and the job holds it at {fixed[_key(name)]:g}"
+                    f"and the job holds it at {fixed[key_of(name)]:g}"
                 )
     outputs[are_among(outputs, FILL_VALUES)] = np.nan
     outputs[np.isnan(np.delete(outputs, [*columns.gaps], axis=1)).any(axis=1)] = np.nan
@@ -130,10 +128,10 @@ def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
     """As R writes them, with no name for their column. Any other extra cell would shift the row."""
     is_counted = len(rows) > 1 and all(row[0] == str(count) for count, row in enumerate(rows, 1))
     is_wider = all(len(row) == len(header) + 1 for row in rows)
-    return is_counted and is_wider and _key(header[0]) not in LABELS
+    return is_counted and is_wider and key_of(header[0]) not in LABELS
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return name.strip().removeprefix("'").casefold()
 
 
@@ -143,27 +141,27 @@ def _is_number(cell: str) -> bool:
 
 def _header(lines: list[str], parameters: list[str]) -> tuple[int, str, list[str]]:
     """The last line above the numbers that names every parameter: a title may do so too."""
-    wanted, found, nearest = {*map(_key, parameters)}, None, set[str]()
+    wanted, found, nearest = {*map(key_of, parameters)}, None, set[str]()
     for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
         text = re.sub(r"^\s*#\s*(?=[^\s,;])", "", line)
         if found and text != line and found[1] != " ":
             continue  # a comment below the header
         splits = {separator: split(text, separator) for separator in " ,\t;"}
-        shared = {separator: wanted & {*map(_key, cells)} for separator, cells in splits.items()}
+        shared = {separator: wanted & {*map(key_of, cells)} for separator, cells in splits.items()}
         nearest = max(nearest, *shared.values(), key=len)
         if fitting := [separator for separator in splits if shared[separator] == wanted]:
             found = number, fitting[-1], splits[fitting[-1]]
         elif found and text == line and sum(map(_is_number, splits[found[1]])) >= len(wanted):
             break
     if not found:
-        missing = ", ".join(name for name in parameters if _key(name) not in nearest)
+        missing = ", ".join(name for name in parameters if key_of(name) not in nearest)
         raise ValueError(f"no header has a column for each parameter; it lacks {missing}")
     return found
 
 
-def _place_of(name: str, header: list[str]) -> int:
+def place_of(name: str, header: list[str]) -> int:
     """In any letter case, unless several columns differ only in that."""
-    if len(places := [i for i, cell in enumerate(header) if _key(cell) == _key(name)]) == 1:
+    if len(places := [i for i, cell in enumerate(header) if key_of(cell) == key_of(name)]) == 1:
         return places[0]
     if header.count(name) != 1:
         raise ValueError(f"{len(places)} columns are called {name}")
@@ -172,18 +170,18 @@ def _place_of(name: str, header: list[str]) -> int:
 
 def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
     """Of the parameters and then the outputs, and what the user should know of that choice."""
-    keys = Counter(map(_key, header))
-    first = {_key(name): place for place, name in reversed([*enumerate(header)])}
+    keys = Counter(map(key_of, header))
+    first = {key_of(name): place for place, name in reversed([*enumerate(header)])}
 
-    def place_of(name: str) -> int:
-        return first[_key(name)] if keys[_key(name)] == 1 else _place_of(name, header)
+    def own_place(name: str) -> int:
+        return first[key_of(name)] if keys[key_of(name)] == 1 else place_of(name, header)
 
-    places = [*map(place_of, columns.parameters)]
-    skipped = LABELS | {*map(_key, columns.fixed)}
-    others = [i for i, name in enumerate(header) if i not in places and _key(name) not in skipped]
-    missing = [name for name in columns.outputs if _key(name) not in keys]
+    places = [*map(own_place, columns.parameters)]
+    skipped = LABELS | {*map(key_of, columns.fixed)}
+    others = [i for i, name in enumerate(header) if i not in places and key_of(name) not in skipped]
+    missing = [name for name in columns.outputs if key_of(name) not in keys]
     if columns.outputs and not missing:
-        places += map(place_of, columns.outputs)
+        places += map(own_place, columns.outputs)
         if len({*places}) < len(places):
             raise ValueError("an output and a parameter differ only in case, and share a column")
         unused = [header[place] for place in sorted({*others} - {*places})]
@@ -196,9 +194,9 @@ def _places(header: list[str], columns: Columns) -> tuple[list[int], list[str]]:
             f"a run has {len(columns.outputs) or 'some'} outputs, and there are {len(found)} "
             f"columns beside the parameters: {listed(found) or 'none'}"
         )
-    due = {_key(name): place for place, name in enumerate(columns.outputs)}
+    due = {key_of(name): place for place, name in enumerate(columns.outputs)}
     for place, name in enumerate(found):
-        if due.get(_key(name), place) != place:
+        if due.get(key_of(name), place) != place:
             raise ValueError(f"{name} is out of order, and there is no column {listed(missing)}")
     return places + others, [f"the outputs were read in this order: {listed(found)}"]
 

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +18,39 @@ from hpcal.tables.cells import (
     as_text,
     lines_of,
     listed,
-    loosely,
     number_like,
     read_lines,
     reading,
     split,
 )
-from hpcal.tables.runs import LARGEST_TEXT, MOST_TITLE_LINES, columns_called
+from hpcal.tables.runs import LARGEST_TEXT, MOST_TITLE_LINES, columns_called, key_of, place_of
 
 FEWEST_DRAWS = 50
 MOST_VALUES = 50_000_000
+_UNITS = re.compile(r"\s*(\(.*\)|\[.*\])$")
+_WEIGHTS = re.compile(r"(log_?)?(w|wt|weights?)", re.IGNORECASE)
 _PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 
 
-def read_sample(path: Path, names: list[str]) -> tuple[Floats, str]:
-    """(draws, names), and a remark if the columns had to be taken in their order."""
+def read_sample(path: Path, names: list[str], order: list[str] | None = None) -> tuple[Floats, str]:
+    """(draws, names), and a remark if its columns had to be taken for those of `order`."""
+    order = order or names
     with reading(path):
         if is_npy(path):
-            sample, remark = _in_array(path, names), "its columns"
+            sample, remark = _in_array(path, order), "its columns"
         elif path.suffix.lower() in (".nc", ".nc4"):
             sample, remark = _in_netcdf(path, names), ""
         else:
-            sample, remark = _in_table(_lines(path), names)
+            sample, remark = _in_table(_lines(path), names, order)
+        if remark:
+            if not {*names} <= {*order}:
+                raise ValueError(f"no header names {listed(names)}")
+            sample = sample[:, [*map(order.index, names)]]
         if len(sample) < FEWEST_DRAWS:
             raise ValueError(f"a sample needs {FEWEST_DRAWS} draws, and this has {len(sample)}")
         if not np.isfinite(sample).all():
             raise ValueError("a draw is missing, or is not finite")
-    return sample, f"{path.name}: {remark} were taken for {listed(names)}." * bool(remark)
+    return sample, f"{path.name}: {remark} were taken for {listed(order)}." * bool(remark)
 
 
 def _check_size(size: int) -> None:
@@ -87,27 +94,50 @@ def _lines(path: Path) -> list[str]:
     return lines_of(as_text(content))
 
 
-def _in_table(lines: list[str], names: list[str]) -> tuple[Floats, str]:
-    """By name. A table that names no parameter at all may have them in order."""
-    last = next((line for line in reversed(lines) if line.strip(' \t,;"')), "")
+def _in_table(lines: list[str], names: list[str], order: list[str]) -> tuple[Floats, str]:
+    """By name. A table that names no parameter at all may have them in `order`."""
+    if not (last := next((line for line in reversed(lines) if line.strip(' \t,;"')), "")):
+        raise ValueError("it is empty")
     separator = next((mark for mark in ";\t," if mark in last), " ")
-    head = [split(line, separator) for line in lines[:MOST_TITLE_LINES]]
-    width = len(split(last, separator))
-    is_row = [len(row) == width and number_like(row[-1]) is not None for row in head]
-    first = is_row.index(True) if any(is_row) else 0
-    if head[first] in (count := [*map(str, range(width))], ["", *count[:-1]]):  # as pandas has it
-        first += 1
-    header = next((row for row in reversed(head[:first]) if any(row)), [])
-    if not any(is_row) or {*map(loosely, header)} & {*map(loosely, names)}:
+    head, width = (
+        [split(line, separator) for line in lines[:MOST_TITLE_LINES]],
+        len(split(last, separator)),
+    )
+    is_row = [
+        len(row) == width and any(number_like(cell) is not None for cell in row[-2:])
+        for row in head
+    ]
+    if not any(is_row):
         return columns_called(lines, names, MOST_LINES), ""
-    header = header if len(header) == width else [f"column {n + 1}" for n in range(width)]
-    places = [place for place, cell in enumerate(header) if cell.lower() not in LABELS]
-    if len(places) != len(names):
-        raise ValueError(
-            f"it has {len(places)} columns for {len(names)} parameters, and no header that names "
-            f"them: {listed(names)}"
-        )
+    first, counts = is_row.index(True), [*map(str, range(width + 1))]
+    first += head[first] in (counts[:-1], counts[1:], ["", *counts[:-2]])  # columns' numbers
+    headers = [
+        [""] * (width - len(cells)) + cells  # R names no column for its rows' names
+        for line in reversed(lines[:first])
+        for mark in (separator, ",", " ")
+        if len(cells := split(line.strip(" ").removeprefix("#"), mark)) in (width, width - 1)
+    ]
+    known = {*map(key_of, [*names, *order])}
+    named = [
+        [cell if key_of(cell) in known else _UNITS.sub("", cell) for cell in each]
+        for each in headers
+    ]
+    header = max(named, key=lambda cells: len(known & {*map(key_of, cells)}), default=[])
+    for cell in (cell for cell in header if key_of(cell) not in known and _WEIGHTS.fullmatch(cell)):
+        raise ValueError(f"its draws have weights, in {cell}: resample them to equal ones")
+    if known & {*map(key_of, header)}:
+        if lacking := [name for name in names if key_of(name) not in map(key_of, header)]:
+            raise ValueError(f"its header lacks {listed(lacking)}")
+        places, remark = [place_of(name, header) for name in names], ""
+    else:
+        header = header or [f"column {place + 1}" for place in range(width)]
+        places = [place for place, cell in enumerate(header) if cell.lower() not in LABELS]
+        if len(places) != len(order):
+            raise ValueError(
+                f"it has {len(places)} columns for {len(order)} parameters, and no header that "
+                f"names them: {listed(order)}"
+            )
+        remark = listed([header[place] for place in places])
     keys = [f"column_{place + 1}" for place in range(width)]
     renamed = [""] * (first - 1) + [separator.join(keys), *lines[first:]]
-    sample = columns_called(renamed, [keys[place] for place in places], MOST_LINES)
-    return sample, listed([header[place] for place in places])
+    return columns_called(renamed, [keys[place] for place in places], MOST_LINES), remark

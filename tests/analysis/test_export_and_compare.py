@@ -113,8 +113,8 @@ def test_an_unfinished_run_is_compared_by_its_cost_alone(cubic, interrupted):
     assert "C2ST" not in text
 
 
-def lines(separator=",", header=("x", "y"), mark="."):
-    rows = [separator.join(str(value).replace(".", mark) for value in row) for row in SAMPLE]
+def lines(separator=",", header=("x", "y"), mark=".", rows=SAMPLE):
+    rows = [separator.join(str(value).replace(".", mark) for value in row) for row in rows]
     return "\n".join([separator.join(header)] * bool(header) + rows) + "\n"
 
 
@@ -126,6 +126,11 @@ def lines(separator=",", header=("x", "y"), mark="."):
         ("spaces.txt", lines("   ").encode()),
         ("bare.txt", lines(" ", ()).encode()),
         ("other names.csv.bz2", bz2.compress(lines(header=("theta_1", "theta_2")).encode())),
+        ("units.csv", lines(header=("y (m)", "x [K]"), rows=SAMPLE[:, ::-1]).encode()),
+        ("row of units.csv", lines(header=("y", "x\nm", "K"), rows=SAMPLE[:, ::-1]).encode()),
+        ("savetxt.txt", ("# y, x\n" + lines(" ", (), rows=SAMPLE[:, ::-1])).encode()),
+        ("r.txt", ('"x" "y"\n' + lines(" ", (), rows=np.c_[1:61, SAMPLE])).encode()),
+        ("numbered.csv", lines(header=("1", "2")).encode()),
         ("pandas.csv", pd.DataFrame(SAMPLE).to_csv().encode()),
         ("pandas bare.csv", pd.DataFrame(SAMPLE).to_csv(index=False).encode()),
     ],
@@ -143,8 +148,10 @@ def test_a_reference_reads_alike_however_it_was_saved(tmp_path, name, content):
         (lines() + "1,nan\n", "line 62"),
         ("x,y\n1,2\n", "needs 50 draws"),
         ("1,2,3\n" * 60, "3 columns for 2 parameters"),
+        ("x,y,weight\n" + "1,2,3\n" * 60, "have weights"),
+        ("\n", "is empty"),
     ],
-    ids=["name", "nan", "short", "wide"],
+    ids=["name", "nan", "short", "wide", "weights", "empty"],
 )
 def test_a_bad_reference_is_refused(tmp_path, text, message):
     (tmp_path / "draws.csv").write_text(text)
@@ -158,3 +165,8 @@ def test_exports_and_published_samples_serve_as_references(decay):
         assert np.array_equal(read_sample(path, [*summary.parameters])[0], draws_of(summary))
     path = shared("sbibm", "two_moons", "1", "reference_posterior_samples.csv.bz2")
     assert np.allclose(read_sample(path, ["a", "b"])[0], pd.read_csv(path))
+
+
+def test_choosing_parameters_does_not_reorder_a_bare_reference(tmp_path):
+    np.savetxt(path := tmp_path / "draws.txt", SAMPLE)
+    assert np.array_equal(read_sample(path, ["y"], ["x", "y"])[0], SAMPLE[:, 1:])

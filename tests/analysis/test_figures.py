@@ -148,3 +148,12 @@ def test_every_figure_is_drawn_within_its_page(tmp_path, size, method, own):
         drawn, page = figure.get_tightbbox(), figure.bbox_inches.padded(0.02)
         assert page.contains(*drawn.min), kind
         assert page.contains(*drawn.max), kind
+
+
+def test_one_output_has_a_band_whatever_the_parameter_is_called(tmp_path):
+    job = python_job("identity", {"series": STANDARD_NORMAL}, {"values": [1.0], "noise_sd": 0.1})
+    calibrated(job, tmp_path)
+    hpcal.predict(tmp_path / "run", draws=20, progress=False)
+    x, median = line(hpcal.figure(tmp_path / "run", "predictive").axes[0], "median")
+    assert x[0] < 0 < x[1]
+    assert median == pytest.approx(1, abs=0.1)

@@ -217,3 +217,23 @@ def test_a_best_fit_is_predicted_and_cannot_be_checked(unbroken, tmp_path):
     assert predicted(run)["x"].item() == hpcal.summary(run).parameters["x"]["best_fit"]
     with pytest.raises(hpcal.BadInput, match="no posterior to check"):
         hpcal.check(run)
+
+
+def test_runs_that_an_outage_spoiled_are_made_again(sampled):
+    (sampled.folder / "finished").write_text("0\n" * 45)
+    sampled.trouble("raise OSError('the licence server is down')")
+    check = hpcal.check(sampled.run, trials=2, draws=20, progress=False)
+    assert (check.verdict, check.left_out) == ("not checked", {"failed": 2})
+    assert "15 of 20 runs at posterior draws failed." in sampled.status.warnings
+    sampled.calm()
+    check = hpcal.check(sampled.run, trials=2, progress=False)
+    assert (check.predictive.runs, check.left_out.get("failed")) == (20, None)
+
+
+def test_trials_take_the_noise_of_a_record_with_gaps(tmp_path):
+    (tmp_path / "y.csv").write_text("y\n0.1\nNaN\n0.3\n0.2\n0.9\n")
+    job = cubic_job(name="eks", ensemble=20) | {"summary": {"python": f"{MODELS}:mean_and_power"}}
+    job["observations"] = {"file": tmp_path / "y.csv", "noise_sd": [0.1] * 5}
+    calibrated(job, tmp_path)
+    check = hpcal.check(tmp_path / "run", trials=1, draws=20, progress=False)
+    assert check.calibration.trials + sum(check.left_out.values()) == 1

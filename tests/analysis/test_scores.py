@@ -126,3 +126,20 @@ def test_repeated_draws_do_not_pass_for_a_difference():
     assert c2st(first, second, rng) < 0.56
     found = histogram_scores(first, second).mean(axis=1)
     assert found == pytest.approx(scores_by_chance(first, second, rng), 0.15)
+
+
+def test_a_freak_run_or_rare_counts_excuse_no_misfit():
+    rng = np.random.default_rng(0)
+    summaries = np.c_[np.zeros(200), rng.poisson(0.02, (200, 10))]
+    summaries[0, 0] = 1000
+    noise = Covariance(np.r_[0.01, np.zeros(10)])
+    observed = Observed([*"abcdefghijk"], np.r_[3, np.zeros(10)], noise, np.empty(0))
+    assert [x["name"] for x in check_predictions(observed, summaries, rng).outputs_at_fault] == [
+        "a"
+    ]
+
+
+def test_a_stray_draw_does_not_make_samples_alike():
+    first, second = np.random.default_rng(0).standard_normal((2, 4000, 1))
+    second[0] = -999
+    assert histogram_scores(first, second + 8)[0] > 0.98

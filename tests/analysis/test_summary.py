@@ -145,3 +145,10 @@ def test_fields_have_cf_coordinates_and_units(tmp_path):
     assert axes == {"T": "time", "Y": "latitude", "X": "longitude"}
     assert all(raw[name].units and raw[name].long_name for name in raw.keys() - {"failure"})
     assert str(xarray.load_dataset(path)["sst"].time[0].item()) == "0001-01-26 00:00:00"
+
+
+@pytest.mark.parametrize("name", ["ces", "eks", "uki"])
+def test_the_model_runs_at_a_map_on_the_edge_of_its_failures(tmp_path, name):
+    observations = {"values": [0.2], "noise_sd": 0.2}
+    job = python_job("fails_above_zero", {"x": STANDARD_NORMAL}, observations, name=name)
+    assert -0.05 < calibrated(job, tmp_path).best["x"] < 0
