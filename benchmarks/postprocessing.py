@@ -16,14 +16,6 @@ from trials import first_seed_option, shipped
 import hpcal
 
 HPCAL = Path(sys.executable).with_name("hpcal")
-# What a user would type without hpcal: ArviZ's table, and its two usual figures.
-ARVIZ = "import arviz as az; data = az.from_netcdf('run/posterior.nc'); "
-PEERS = {
-    "summary": ARVIZ + "print(az.summary(data))",
-    "plot marginals pairs": ARVIZ
-    + "az.plot_posterior(data).flat[0].figure.savefig('a.png', dpi=300); "
-    "az.plot_pair(data, marginals=True).flat[0].figure.savefig('b.png', dpi=300)",
-}
 COMMANDS = (
     *("summary", "plot marginals pairs", "predict", "report", "export --out draws.csv --force"),
     "export --what simulations --out runs.nc --force",
@@ -62,11 +54,7 @@ def speed(runs: tuple[int, ...], job: str, first_seed: int) -> None:
             for command in COMMANDS:
                 name, *rest = command.split()
                 seconds, megabytes = measured([HPCAL, name, "run", *rest], folder)
-                line = f"{count:>9} runs  {command:50} {seconds:5.2f} s {megabytes:4.0f} MB"
-                if command in PEERS:
-                    theirs = measured([sys.executable, "-c", PEERS[command]], folder)[0]
-                    line += f"; ArviZ {theirs:.1f} s, {theirs / seconds:.1f} times as long"
-                click.echo(line)
+                click.echo(f"{count:>9} runs  {command:50} {seconds:5.2f} s {megabytes:4.0f} MB")
 
 
 @main.command()

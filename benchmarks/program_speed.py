@@ -63,6 +63,15 @@ FORWARD_MODEL model
 """
 
 
+def set_up(folder: Path, job: str) -> Path:
+    subprocess.run(
+        ["cc", "-O2", "-xc", "-", "-o", folder / "model"], input=SOURCE.encode(), check=True
+    )
+    (folder / "in.txt").write_text("&a x = 1 /\n")
+    (folder / job).write_text(JOB)
+    return folder / job
+
+
 def bare(folder: Path, runs: int) -> None:
     for _ in range(runs):
         os.waitpid(os.posix_spawn(folder / "model", ["model"], os.environ), 0)
@@ -105,11 +114,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "job")).mkdir()
-        subprocess.run(
-            ["cc", "-O2", "-xc", "-", "-o", folder / "model"], input=SOURCE.encode(), check=True
-        )
-        (folder / "in.txt").write_text("&a x = 1 /\n")
-        (job := folder / "hpcal.toml").write_text(JOB)
+        job = set_up(folder, "hpcal.toml")
         os.chdir(folder)
         alone = seconds(lambda: bare(folder, 2000), 3) / 2000
         print(f"the program alone: {1e3 * alone:.2f} ms a run")
