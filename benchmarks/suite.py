@@ -4,6 +4,7 @@ Each is set against its peer, worst ratio first. A command is timed whole, as is
 A Python call is timed without imports, as is the peer's work. MPI has two workers.
 """
 
+import compileall
 import json
 import os
 import shlex
@@ -257,6 +258,9 @@ def rows(cases: list[Case], others: Peers) -> Iterator[tuple[float, str]]:
 @click.option("--small", is_flag=True, help="Leave out the large sizes.")
 @first_seed_option
 def main(only: tuple[str, ...], small: bool, first_seed: int, **options: Any) -> None:
+    compileall.compile_dir(
+        HERE.parent / "hpcal", quiet=1
+    )  # as pip does, and has done for the peers
     with tempfile.TemporaryDirectory() as scratch:
         cases = [
             Case(name, size, first_seed, Path(scratch, f"{name}-{size}".replace(" ", "-")))

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import hpcal
-from hpcal import stop
+from hpcal import collector, stop
 from hpcal.errors import Stopped
 from hpcal.submission.options import parse
 
@@ -98,6 +98,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @click.version_option(package_name="hpcal")
 def main() -> None:
     """Calibrate a simulator against observations, with honest uncertainty."""
+    collector.relax()
 
 
 @main.command()

@@ -119,6 +119,9 @@ class Prior:
     def from_normal(self, z: Floats) -> Floats:
         return self.from_scaled(self.scaled_from_normal(z))
 
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.from_normal(rng.standard_normal((count, len(self))))
+
     def from_scaled(self, x: Floats) -> Floats:
         logarithm = x.clip(*(self.bounds + LOG_MARGIN * np.array([[1], [-1]])))
         return np.exp(logarithm, out=x.clip(*self.bounds), where=self.logarithmic)

@@ -54,7 +54,7 @@ class Status:
     def findings(self) -> dict[str, Any]:
         """With which every result that comes from the run begins."""
         keys = "verdict", "check", "warnings", "run", "state"
-        return {key: self.to_dict()[key] for key in keys}
+        return {key: value for key, value in self.to_dict().items() if key in keys}
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class Summary:
     def has_posterior(self) -> bool:
         """eki has only a best fit."""
         return "best_fit" not in next(iter(self.parameters.values()))
+
+    @property
+    def table(self) -> dict[str, dict[str, float]]:
+        return self.parameters | self.latent
 
     @property
     def best(self) -> dict[str, float]:

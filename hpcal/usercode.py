@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcal import collector
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, FailedRun, WrongLength, suggestion
 
@@ -103,6 +104,7 @@ class UserFunction:
             raise FailedRun(f"{self.name} returned {kind}, not real numbers") from None
 
     def load(self) -> Callable[..., Any]:
+        collector.restore()
         if str(self.folder) not in sys.path:
             sys.path.insert(0, str(self.folder))  # as for a script: it may import its neighbours
         try:

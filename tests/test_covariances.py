@@ -10,7 +10,8 @@ from support import MODELS, STANDARD_NORMAL, calibrated, draws_of
 
 from hpcal import BadInput
 from hpcal.job.job import load_job
-from hpcal.observations.target import define_target, observe
+from hpcal.observations.observing import observe
+from hpcal.observations.target import define_target
 from hpcal.tables import matrices
 
 MATRIX = np.array([[1250.5, -0.25, 0.125], [-0.25, 2.5, 0.5], [0.125, 0.5, 1.75]])

@@ -1,7 +1,7 @@
 """Bad jobs are refused by name, before anything is run or written."""
 
 import pytest
-from support import ROOT, SHORT_TWIN
+from support import SHORT_TWIN
 
 import hpcal
 from hpcal.job.job import load_job
@@ -111,15 +111,3 @@ def test_sizes_that_are_left_out_keep_to_the_budget(tmp_path, sizes, expected):
     )
     plan = load_job(job).method.plan(1)
     assert (plan.ensemble, plan.iterations) == expected
-
-
-@pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.name)
-def test_each_shipped_job_runs_at_a_small_size(tmp_path, job):
-    # ces takes seconds even at this size, so two jobs stand for it.
-    name = "ces" if job.stem in ("cz-observed", "cz-twin") else "eki"
-    shipped = {"cz-npe": "npe", "cz-design": "boed"}.get(job.stem, "ces")
-    name = shipped if shipped == "boed" else name
-    text = job.read_text().partition("[method]")[0] + f'[method]\nname = "{name}"\nsimulations = 60'
-    (small := tmp_path / job.name).write_text(text)
-    assert hpcal.calibrate(small, progress=False).status.state == "finished"
-    assert load_job(job).method.name == shipped

@@ -11,8 +11,9 @@ from hpcal.covariance import Covariance
 from hpcal.job.job import load_job
 from hpcal.models.cz import grid
 from hpcal.observations.enso import EnsoStatistics, anomalies
+from hpcal.observations.observing import observe
 from hpcal.observations.summaries import WindowMeans
-from hpcal.observations.target import define_target, observe
+from hpcal.observations.target import define_target
 from hpcal.tables.names import SEASONS
 
 ANOMALY = np.random.default_rng(0).standard_normal(150).round(2)
@@ -35,7 +36,7 @@ def target_of(observations, summary=None, model=None):
 
 def test_the_ersst_record_is_the_observed_jobs():
     path = shared("observations", "ersst5.nino.mth.91-20.ascii")
-    from_file = target_of({"file": path, "column": "NINO3.4"})
+    from_file = target_of({"file": path, "column": "NINO3.4", "end": "1999-12"})
     job = tomllib.loads((ROOT / "jobs" / "cz-observed.toml").read_text())
     written = target_of(job["observations"])
     expected, actual = observe(from_file, 0, None), observe(written, 0, None)

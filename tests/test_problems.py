@@ -15,7 +15,8 @@ from hpcal.errors import FailedRun
 from hpcal.job.catalogue import BUILTIN
 from hpcal.job.job import load_job
 from hpcal.models import lorenz63
-from hpcal.observations.target import define_target, observe
+from hpcal.observations.observing import observe
+from hpcal.observations.target import define_target
 
 pytestmark = pytest.mark.filterwarnings("error:.* encountered in:RuntimeWarning")
 

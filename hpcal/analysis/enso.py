@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import h5py
 import numpy as np
 from scipy.ndimage import find_objects, label
 
@@ -14,6 +13,7 @@ from hpcal.job.cz import CzSettings
 from hpcal.job.stored import job_of
 from hpcal.models import Model
 from hpcal.models.cz import grid
+from hpcal.store import hdf5
 
 THRESHOLD = 0.4  # K, of the running mean (Trenberth 1997)
 MEAN_MONTHS, LONGER_THAN_MONTHS = 5, 6
@@ -58,7 +58,7 @@ class EnsoRun:
     @staticmethod
     def in_file(path: Path, verdict: str | None) -> "EnsoRun":
         """The first sound run that `simulate` or `predict` wrote there."""
-        with h5py.File(path, "r", locking=False) as file:
+        with hdf5.opened(path) as file:
             if "time" not in file or "calendar" not in file["time"].attrs:
                 raise Missing("this is a figure of the cz model", is_beside_the_point=True)
             member = int(np.argmax(file["failure"].asstr()[()] == ""))

@@ -21,8 +21,9 @@ from hpcal.job.stored import job_of
 from hpcal.models.program.template import SEED
 from hpcal.results import Status
 from hpcal.store.files import followed, writing_file
+from hpcal.store.inventory import output_length
 from hpcal.store.netcdf import (
-    add_variable,
+    add_sample,
     creating,
     declare,
     described,
@@ -106,12 +107,10 @@ def _draws_as_netcdf(view: RunView, path: Path) -> int:
     draws = _draws(view)
     with creating(path) as file:
         set_attributes(file, **view.status.as_attributes())
-        for axis, size in zip(("chain", "draw"), draws[view.quantities[0]].shape, strict=True):
-            add_variable(file, axis, [axis], np.arange(size))
-        for name, values in draws.items():
-            labels = described(name, view.units.get(name))
-            add_variable(file, variable_name(name), ["chain", "draw"], values, **labels)
-    return int(values.size)
+        add_sample(file, draws)
+        for name in draws:
+            set_attributes(file[variable_name(name)], **described(name, view.units.get(name)))
+    return int(draws[view.quantities[0]].size)
 
 
 def _layout(view: RunView) -> dict[str, Any]:
@@ -122,7 +121,7 @@ def _layout(view: RunView) -> dict[str, Any]:
 
 def _simulations_as_csv(view: RunView, path: Path) -> int:
     layout, names = _layout(view), view.observed.names
-    outputs = [f"output[{place}]" for place in range(layout.get("output", ("", [0]))[1][0])]
+    outputs = [f"output[{place}]" for place in range(output_length(layout))]
     columns = {
         "seconds": ["seconds"],
         "latent": view.quantities[len(view.prior) :],

@@ -58,7 +58,7 @@ def _ranges(trials: list[Figures]) -> dict[str, Range]:
 
 def _of_parameter(view: RunView, name: str) -> Figures:
     summary, truth = view.summary, view.truth(name)
-    draws, row = summary.draws[name], (summary.parameters | summary.latent)[name]
+    draws, row = summary.draws[name], summary.table[name]
     figures = {"map": row["map" if summary.has_posterior else "best_fit"]}
     if truth is not None:
         figures["error"] = abs(figures["map"] - truth)

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from hpcal.arrays import Floats, Mask
+from hpcal.arrays import Floats, Mask, evenly
 from hpcal.errors import BadInput, Missing, suggestion
 from hpcal.job.model import ModelSettings
 from hpcal.job.stored import without_files
 from hpcal.methods import DesignPlan, Traces
 from hpcal.results import Summary, of_one_run, with_posterior, without_posterior
 from hpcal.store import hdf5
-from hpcal.store.inventory import RunFolder
+from hpcal.store.inventory import RunFolder, output_length
 from hpcal.store.record import required_record
 from hpcal.store.runs import StoredRuns
 from hpcal.store.traces import read_traces
@@ -69,7 +69,7 @@ class RunView:
     @cached_property
     def model(self) -> ModelSettings:
         """Without its files, so only a built-in one tells anything."""
-        return self._job.model.for_length(self.runs.layout.get("output", ("", [1]))[1][0])
+        return self._job.model.for_length(output_length(self.runs.layout) or 1)
 
     @cached_property
     def traces(self) -> Traces:
@@ -104,8 +104,7 @@ class RunView:
         if not (indices := self.runs.indices):
             raise Missing("no run is stored yet")
         if not isinstance(self.record.plan, DesignPlan):
-            places = np.linspace(0, len(indices) - 1, MOST_BATCHES).round().astype(int)
-            indices = [indices[place] for place in np.unique(places)]
+            indices = [indices[place] for place in evenly(len(indices), MOST_BATCHES)]
         batches, sds = [], np.sqrt(self.observed.noise.variances)
         for index in indices:
             runs = self.runs.sample(index, RUNS_OF_A_BATCH, len(sds))

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpcal.analysis.view import RunView
+from hpcal.arrays import evenly
 from hpcal.errors import Missing
 from hpcal.figures import style
 from hpcal.figures.style import BLUE, GREY, ORANGE
@@ -24,7 +25,7 @@ def emulator(view: RunView) -> Figure:
     if not len(varying := np.flatnonzero(spread > 1e-12 * np.abs(simulated).max(axis=0))):
         raise Missing("no output varies among the emulator's runs")
     skill = 1 - np.mean(errors[:, varying] ** 2, axis=0) / spread[varying] ** 2
-    places = np.unique(np.linspace(0, len(varying) - 1, SHOWN_OUTPUTS).round().astype(int))
+    places = evenly(len(varying), SHOWN_OUTPUTS)
     shown = np.argsort(-skill)[places]
     figure, panels = style.panels(len(shown) + 1, 0.9)
     units = view.output_units

@@ -29,7 +29,7 @@ NEAR_PRIOR = 2.5  # a narrowing below which the whole prior is shown
 
 
 def scale_of(view: RunView, name: str, others: Sequence[Floats] = ()) -> Scale:
-    row, walls = (view.summary.parameters | view.summary.latent)[name], (-np.inf, np.inf)
+    row, walls = view.summary.table[name], (-np.inf, np.inf)
     if name in view.prior.marginals:
         walls = tuple(view.prior.bounds[:, view.prior.names.index(name)])
     marks = [view.truth(name), row.get("best_fit")]
@@ -59,7 +59,7 @@ def as_marginal(axes: Axes, view: RunView, name: str, scale: Scale, most_ticks: 
 
 def _marginal(axes: Axes, view: RunView, name: str, scale: Scale, most_ticks: int) -> None:
     summary = view.summary
-    row, draws = (summary.parameters | summary.latent)[name], summary.draws[name].ravel()
+    row, draws = summary.table[name], summary.draws[name].ravel()
     if not summary.has_posterior:
         own = {
             "color": BLUE,
@@ -83,7 +83,7 @@ def _marginal(axes: Axes, view: RunView, name: str, scale: Scale, most_ticks: in
 
 def marginals(view: RunView) -> Figure:
     """Each parameter's posterior beside its prior, and the truth of a twin experiment."""
-    table = view.summary.parameters | view.summary.latent
+    table = view.summary.table
     names, note = style.some(view.chosen or view.quantities, style.MOST_PANELS)
     figure, panels = style.panels(len(names), 0.62)
     for axes, name in zip(panels, names, strict=True):

@@ -15,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 # Okabe and Ito's.
-BLUE, GREEN, ORANGE, PINK, SKY, RED = COLOURS = (
+BLUE, GREEN, ORANGE, PINK, _, RED = COLOURS = (
     *("#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#D55E00"),
 )
 GREY = "#777777"

@@ -86,7 +86,7 @@ def _check_same(old: Mapping[str, Any], new: Mapping[str, Any], has_model: bool)
             raise BadInput(f"give the run's job file too, since {reason}")
     free = ["seed", "method.", "model.timeout", "model.fields"] + ["model."] * (not has_model)
     free += [f"observations.{key}" for key in _DATA + _PLACE]
-    if keys := {key for key in changed_keys(old, new) if not key.startswith(tuple(free))}:
+    if keys := changed_keys(old, new, free):
         raise BadInput(
             f"the run was trained for another job ({describe_changes(keys, old, new)}). "
             "Only the observed values may differ; for the rest, calibrate again with method.reuse"

@@ -1,11 +1,14 @@
 """How the identities of two jobs differ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
-    return {key for key in {*old, *new} if old.get(key) != new.get(key)}
+def changed_keys(
+    old: Mapping[str, Any], new: Mapping[str, Any], free: Sequence[str] = ()
+) -> set[str]:
+    """But for those that begin as one of `free` does."""
+    return {k for k in {*old, *new} if old.get(k) != new.get(k) and not k.startswith(tuple(free))}
 
 
 def describe_changes(keys: set[str], old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from hpcal.errors import BadInput
 from hpcal.tables.cells import read_bytes
 
 LARGEST_JOB = 5_000_000  # bytes
+MOST_TRIES = 30
 
 
 def read_text(path: Path) -> str:
@@ -37,11 +38,11 @@ def tables_in(text: str, path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} is not valid TOML: {cause}") from None
 
 
-def _last_whole_line(text: str, tries: int = 30) -> int:
+def _last_whole_line(text: str) -> int:
     """After which there is only one unfinished entry."""
     lines = text.rstrip().split("\n")
     keys = [n for n, line in enumerate(lines) if re.match(r"\s*(\[\w|[\w\"'.-]+\s*=)", line)]
-    for count in keys[::-1][: tries if len(text) < 100_000 else 1]:
+    for count in keys[::-1][: MOST_TRIES if len(text) < 100_000 else 1]:
         try:
             tomllib.loads("\n".join(lines[:count]) + "\n")
         except ValueError:

@@ -63,6 +63,6 @@ def job_of(record: Record, run: Path, given: JobSource | None, free: tuple[str, 
 
 def _checked(record: Record, job: Job, free: tuple[str, ...]) -> Job:
     old, new, free = record.job, job.identity(), ("seed", "method.", *free)
-    if keys := {key for key in changed_keys(old, new) if not key.startswith(free)}:
+    if keys := changed_keys(old, new, free):
         raise BadInput(f"the run was made for another job ({describe_changes(keys, old, new)})")
     return job

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # which loads scipy.spatial on first use, and so only if a run fails
 
 from hpcal.arrays import Floats, Mask
 from hpcal.methods import Observed, Runs
@@ -41,12 +41,12 @@ def failing_region(points: Floats, sound: Mask, focus: Cloud) -> Callable[[Float
 def _lie_together(failed: Mask, white: Floats) -> bool:
     """Whether failed runs have failed neighbours more often than by chance."""
     if NEIGHBOURS < len(white) <= FEW_RUNS:  # too few for the normal approximation
-        neighbours = KDTree(white).query(white, k=NEIGHBOURS + 1)[1][:, 1:]
+        neighbours = scipy.spatial.KDTree(white).query(white, k=NEIGHBOURS + 1)[1][:, 1:]
         shuffled = np.random.default_rng(0).permuted(np.tile(failed, (SHUFFLES, 1)), axis=1)
         marks = np.vstack([failed, shuffled])
         pairs = np.sum(marks[:, :, None] & marks[:, neighbours], axis=(1, 2))
         return bool(np.mean(pairs[1:] >= pairs[0]) < BY_CHANCE)
-    nearest = KDTree(white).query(white[failed], k=2)[1][:, 1]
+    nearest = scipy.spatial.KDTree(white).query(white[failed], k=2)[1][:, 1]
     rate, count = failed.mean(), failed.sum()
     # Neighbours come in mutual pairs, which doubles the variance of their count.
     by_chance = count * rate + 2 + SIGNIFICANT * np.sqrt(2 * count * rate * (1 - rate))
@@ -55,7 +55,7 @@ def _lie_together(failed: Mask, white: Floats) -> bool:
 
 def nearest_is(marked: Mask, points: Floats, focus: Cloud) -> Callable[[Floats], Mask]:
     """True where the nearest of the `points` is marked."""
-    tree = KDTree(focus.whiten(points))
+    tree = scipy.spatial.KDTree(focus.whiten(points))
     return lambda x: marked[tree.query(focus.whiten(x))[1]]
 
 

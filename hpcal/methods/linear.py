@@ -38,6 +38,10 @@ class Cloud:
     def colour(self, white: Floats) -> Floats:
         return self.centre + white @ self.axes
 
+    @staticmethod
+    def standard(dimensions: int) -> "Cloud":
+        return Cloud(np.zeros(dimensions), np.eye(dimensions), np.eye(dimensions))
+
     def distance(self, points: Floats) -> Floats:
         return np.linalg.norm(self.whiten(points), axis=-1)
 

@@ -17,6 +17,7 @@ NULL_DRAWS = 2000
 SMOOTH_SHARE = 0.2
 NOTABLE_INFLATION = 3.0
 FEWEST_HELD_OUT = 30
+MOST_AT_FAULT = 20
 AT_FAULT = 3.0  # sds
 
 
@@ -127,6 +128,6 @@ def outputs_at_fault(observed: Observed, residuals: Floats, scores: Floats) -> l
             "model": float(model[i]),
             "sds_off": float(score[i]),
         }
-        for i in np.argsort(-np.abs(score))[:20]
+        for i in np.argsort(-np.abs(score))[:MOST_AT_FAULT]
         if abs(score[i]) >= bar
     ]

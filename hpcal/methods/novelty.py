@@ -18,7 +18,7 @@ from hpcal.covariance import Covariance
 from hpcal.methods import NOISE_FLOOR, Observed
 from hpcal.methods.failures import ABSURD
 from hpcal.methods.likelihood import MOST_COMPONENTS, ROUNDING
-from hpcal.methods.misfit import AT_FAULT, FEWEST_HELD_OUT, Fit
+from hpcal.methods.misfit import AT_FAULT, FEWEST_HELD_OUT, MOST_AT_FAULT, Fit
 
 FALSE_ALARMS = 3e-4
 FALSE_ALARMS_AT_A_GAP = 1e-4  # its tail is longer than a few runs show
@@ -31,7 +31,6 @@ LARGEST_FULL_NOISE = 2000  # outputs; beyond, the scores weigh each by its varia
 NEIGHBOURS = 5
 QUIET = 0.5  # the noise's share in the variance of an output, given all the others
 LOWEST_THRESHOLD = 4.0
-MOST_AT_FAULT = 20
 
 
 @dataclass(frozen=True)

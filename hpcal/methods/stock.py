@@ -5,7 +5,7 @@ import zlib
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # which loads scipy.spatial on first use
 
 from hpcal.arrays import Floats, Integers
 from hpcal.methods import Problem
@@ -68,10 +68,10 @@ def with_stand_ins(problem: Problem[Any], ensemble: Floats) -> Floats:
 
 def _pairs(members: Floats, candidates: Floats) -> tuple[Integers, Integers]:
     """The indices of members and of their stand-ins, each once, the closest pair first."""
-    reach = KDTree(members).query(members, k=[FELLOWS + 1])[0]
+    reach = scipy.spatial.KDTree(members).query(members, k=[FELLOWS + 1])[0]
     edge = np.max(np.linalg.norm(members, axis=1) + reach[:, 0])
     near = np.flatnonzero(np.linalg.norm(candidates, axis=1) <= edge)[-MOST_CANDIDATES:]
-    apart, choices = KDTree(candidates[near]).query(members, k=CHOICES)
+    apart, choices = scipy.spatial.KDTree(candidates[near]).query(members, k=CHOICES)
     close = np.nonzero(apart < reach)
     order = np.argsort((apart / reach.clip(1e-300))[close], kind="stable")
     paired: dict[int, int] = {}

@@ -15,8 +15,9 @@ from hpcal.job.method import FEWEST_DRAWS, MOST_DRAWS
 from hpcal.job.stored import without_files
 from hpcal.methods import Observed, Problem, RoundsPlan
 from hpcal.methods.state import restore
+from hpcal.observations.observing import observe
 from hpcal.observations.period import between
-from hpcal.observations.target import define_target, observe
+from hpcal.observations.target import define_target
 from hpcal.results import Summary, in_light_of_check, of_one_run, tabulated
 from hpcal.runtime.threads import Threads
 from hpcal.seeds import Stage, generator

@@ -13,6 +13,7 @@ from hpcal.arrays import Floats, Integers
 from hpcal.errors import FailedRun, WrongLength
 from hpcal.observations.summaries import Comparison
 from hpcal.runtime.worker import Report, reason_of
+from hpcal.store import hdf5
 from hpcal.store.batches import BOOKKEEPING, failures_in
 from hpcal.store.parts import Outcome, consecutive, write_part
 
@@ -35,13 +36,13 @@ class Source:
         return sorted(kept - derived if self.comparison else kept)
 
     def runs_per_task(self) -> int:
-        with _opened(next(iter(self.files.values()))) as file:
+        with hdf5.opened(next(iter(self.files.values()))) as file:
             size = sum(file[name].nbytes / len(file[name]) for name in self.arrays(file))
         return min(math.ceil(COPY_BYTES / max(size, 1)), COPY_RUNS)
 
     def outcomes(self, batch: int, members: Integers) -> Iterator[Outcome]:
         """`members` are in ascending order."""
-        with _opened(self.files[batch]) as file:
+        with hdf5.opened(self.files[batch]) as file:
             failures = failures_in(file, members)
             for rows in consecutive(members):
                 stored = {name: file[name][rows.start : rows.stop] for name in self.arrays(file)}
@@ -50,10 +51,6 @@ class Source:
                     arrays = {name: values[row] for name, values in stored.items()}
                     reason = failures.get(member, "").replace("(see ", "(of the reused run, see ")
                     yield Outcome(arrays, seconds[row], reason)
-
-
-def _opened(path: Path) -> h5py.File:
-    return h5py.File(path, "r", locking=False)
 
 
 def copy_members(

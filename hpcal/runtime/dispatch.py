@@ -40,6 +40,7 @@ class Dispatcher:
     def __init__(self, pool: Pool, simulator: Simulator, progress: Progress) -> None:
         self.pool, self.simulator, self.progress = pool, simulator, progress
         self._runs, self._seconds, self._wrong_lengths = 0, 0.0, 0
+        self._has_succeeded = False
         self.slots = slots(simulator.settings, pool.size, pool.is_local)
         self.traceback = ""  # the first from the user's own code
         self._supplied: set[str] = set()  # the workers that have the kernel
@@ -139,7 +140,8 @@ class Dispatcher:
         enough = WRONG_LENGTHS_TO_REFUSE
         if self.simulator.settings.is_program:
             enough = max(WRONG_LENGTHS_OF_A_PROGRAM, 2 * len(self.slots))
-        if self.progress.done == self.progress.failed and self._wrong_lengths >= enough:
+        self._has_succeeded |= self.progress.done > self.progress.failed
+        if report.wrong_lengths and not self._has_succeeded and self._wrong_lengths >= enough:
             raise BadInput(report.wrong_lengths[0])
 
     def with_traceback(self, message: str) -> str:

@@ -10,8 +10,8 @@ from hpcal.arrays import Floats, Mask
 from hpcal.errors import BadInput, Damaged
 from hpcal.priors import Prior
 from hpcal.store import hdf5
-from hpcal.store.inventory import RunFolder
-from hpcal.store.parts import Outcome, missing_members, read_part, stored_parts
+from hpcal.store.inventory import RunFolder, part_paths
+from hpcal.store.parts import Outcome, missing_members, read_part, usable_parts
 from hpcal.tables.runs import Table
 
 COARSEST = 0.05  # in the prior's sds: a number as short as 0.5 need not have been rounded
@@ -59,7 +59,7 @@ class KnownRuns:
 
     def _add_parts(self, folder: RunFolder, index: int) -> None:
         theta = hdf5.load(folder.checkpoint_file(index))["proposal"]
-        for part in (parts := stored_parts(folder.parts_folder(index), theta)):
+        for part in (parts := usable_parts(part_paths(folder.parts_folder(index)), theta)):
             arrays = read_part(folder.parts_folder(index), part)
             self.outputs.extend([*arrays.get("output", []), *[None] * len(part.failures)])
             self.theta.extend(theta[[*part.members("output"), *dict(part.failures)]])

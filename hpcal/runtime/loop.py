@@ -15,6 +15,7 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged, NoResult
 from hpcal.methods import Conclusion, DesignPlan, Method, Observed, Problem, Stock, Traces
+from hpcal.methods.failures import clear_of_failures
 from hpcal.methods.state import flatten, restore
 from hpcal.priors import Prior
 from hpcal.runtime import ranks
@@ -26,7 +27,7 @@ from hpcal.seeds import Stage, generator
 from hpcal.store import hdf5
 from hpcal.store.batches import StoredBatches, holds, write_batch
 from hpcal.store.inventory import RunFolder
-from hpcal.store.parts import Part, failures_of, forget_failures, stored_parts
+from hpcal.store.parts import Part, failures_of, stored_parts, without_failures
 from hpcal.store.record import Record
 from hpcal.store.seals import glance
 from hpcal.store.traces import flat_traces
@@ -84,8 +85,6 @@ class Loop:
         with self._thinking():
             conclusion = self.method.conclude(problem, state, self.batches, rng)
             if self.progress.failed and "map" in (figures := conclusion.by_parameter):
-                from hpcal.methods.failures import clear_of_failures  # which imports scipy.spatial
-
                 draws = np.concatenate(conclusion.draws)
                 figures["map"] = clear_of_failures(self.prior, figures["map"], draws, self.batches)
         self.concluding = [*self._updating(index), [began, time.time()]]
@@ -201,10 +200,8 @@ class Loop:
         parts = stored_parts(folder, theta)
         if is_retried := self._has_mostly_failed(index, parts, len(theta)):
             # The cause may have lain outside the job, and be gone.
-            for part in filter(lambda part: part.failures, parts):
-                forget_failures(folder, theta, part)
-                self.progress.advance(-len(part.failures), -len(part.failures))
-            parts = stored_parts(folder, theta)
+            failed, parts = len(failures_of(parts)), without_failures(folder, theta, parts)
+            self.progress.advance(-failed, -failed)
         streams: Streams = {}
         if self.reuser:
             parts, streams = self.reuser.take(folder, theta, parts)

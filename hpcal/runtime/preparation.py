@@ -8,7 +8,8 @@ from hpcal.errors import BadInput, FailedRun
 from hpcal.job.job import Job
 from hpcal.job.model import ExternalSettings
 from hpcal.methods import Observed
-from hpcal.observations.target import Target, observe
+from hpcal.observations.observing import observe
+from hpcal.observations.target import Target
 from hpcal.runtime.dispatch import Dispatcher
 
 _NO_NOISE = (

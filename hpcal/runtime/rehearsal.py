@@ -14,7 +14,8 @@ from hpcal.job.command import CommandSettings
 from hpcal.job.job import JobSource
 from hpcal.methods import DesignPlan, KalmanPlan, Observed
 from hpcal.models.program.process import THREAD_SETTINGS, Slot
-from hpcal.observations.target import LARGEST_ANOMALY, observe
+from hpcal.observations.observing import observe
+from hpcal.observations.target import LARGEST_ANOMALY
 from hpcal.runtime.calibration import Calibration
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.pool import Pool, open_pool
@@ -28,6 +29,7 @@ from hpcal.store.workspace import Workspace, remove
 BOOKKEEPING_BYTES = 10  # of each run: its seconds and its flags
 BATCH_BYTES = 20_000  # of a batch's file and its checkpoint, beside the runs
 NETWORK_BYTES = 2_000_000  # of a round's checkpoint
+NO_ROOM = "The disk has too little room."
 ZERO_CELSIUS = 273.15
 
 
@@ -76,8 +78,10 @@ def _of_study(study: Calibrations, pool: Pool) -> DryRun:
     first.place = study.folder.path
     result, runs = first.result(pool), sum(each.runs_left for each in rehearsals)
     disk = sum(each.store_bytes(first.run, each.runs_left) for each in rehearsals)
+    disk += runs * first.folder_bytes * _keeps(first.target.model)
     return replace(
         result,
+        warnings=[*dict.fromkeys(result.warnings + [NO_ROOM] * (disk > result.free_bytes))],
         method=f"The study's {len(rehearsals)} calibrations",
         simulations=runs,
         core_hours=runs * result.seconds * result.cores / 3600,
@@ -109,13 +113,13 @@ class Rehearsal:
         run, folder_bytes = self._run(dispatcher, theta)
         observed = observed or observe(target, job.seed, run.arrays["output"])
 
-        self.run, runs = run, self.runs_left
+        self.run, self.folder_bytes, runs = run, folder_bytes, self.runs_left
         cores = _cores(model, dispatcher.slots[0]) if isinstance(model, CommandSettings) else 1
         folders = runs if _keeps(model) else len(dispatcher.slots)
         disk = self.store_bytes(run, runs) + folders * folder_bytes
         free = shutil.disk_usage(next(p for p in workspace.root.parents if p.exists())).free
         warnings = self._warnings(observed, run)
-        warnings += ["The disk has too little room."] * (disk > free)
+        warnings += [NO_ROOM] * (disk > free)
         return DryRun(
             self.method.name,
             target.source or ("a twin experiment" if truth else "given in the job"),

@@ -11,8 +11,8 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import BadInput, HpcalError
 from hpcal.job.job import Job, JobSource, load_job
-from hpcal.job.method import MOST_SIMULATIONS
 from hpcal.job.model import ModelSettings
+from hpcal.job.plans import MOST_SIMULATIONS
 from hpcal.observations.target import define_target
 from hpcal.runtime.dispatch import Dispatcher
 from hpcal.runtime.pool import open_pool
@@ -122,8 +122,8 @@ def _parameters(job: Job, values: Mapping[str, float], draws: int | None) -> dic
             raise BadInput(f"draws must be from 1 to {MOST_SIMULATIONS}, and is {draws}")
         if not prior:
             raise BadInput("draws come from the prior, and the job has no [parameters]")
-        normal = generator(job.seed, Stage.PRIOR_DRAWS).standard_normal((draws, len(prior)))
-        theta = dict(zip(prior.names, prior.from_normal(normal).T, strict=True))
+        drawn = prior.draw(draws, generator(job.seed, Stage.PRIOR_DRAWS))
+        theta = dict(zip(prior.names, drawn.T, strict=True))
     elif prior and not job.model.standard:
         theta = {name: np.array([median]) for name, median in prior.at(0.0).items()}
     held = job.model.fixed | dict(values)

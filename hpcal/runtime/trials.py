@@ -14,7 +14,7 @@ from hpcal import stop
 from hpcal.arrays import Floats
 from hpcal.errors import NoResult
 from hpcal.methods import Method, Observed, RoundsPlan
-from hpcal.observations.target import observe_afresh
+from hpcal.observations.observing import observe_afresh
 from hpcal.runtime.answering import TrainedRun
 from hpcal.runtime.calibration import within_bounds
 from hpcal.runtime.dispatch import Dispatcher
@@ -26,7 +26,7 @@ from hpcal.runtime.simulator import Simulator
 from hpcal.seeds import Stage, derived, generator
 from hpcal.store import hdf5, upkeep
 from hpcal.store.inventory import RunFolder, part_paths
-from hpcal.store.parts import Outcome, failures_of, forget_failures, outcomes_of, stored_parts
+from hpcal.store.parts import Outcome, failures_of, outcomes_of, stored_parts, without_failures
 from hpcal.store.record import Record, read_record, write_record
 from hpcal.store.seals import is_intact
 from hpcal.store.workspace import Workspace
@@ -96,13 +96,11 @@ class Trials:
         return trials
 
     def _truths(self, count: int, dispatcher: Dispatcher) -> Iterator[tuple[int, Floats, Outcome]]:
-        z = generator(self.seed, Stage.TRUTHS).standard_normal((count, len(self.prior)))
-        theta, folder = self.prior.from_normal(z), self.folder / "truths"
+        theta = self.prior.draw(count, generator(self.seed, Stage.TRUTHS))
+        folder = self.folder / "truths"
         stored = stored_parts(folder, theta)
         if len(failures_of(stored)) > sum(map(len, stored)) / 2:  # perhaps in an outage
-            for part in filter(lambda part: part.failures, stored):
-                forget_failures(folder, theta, part)
-            stored = stored_parts(folder, theta)
+            stored = without_failures(folder, theta, stored)
         dispatcher.progress.count(count, sum(map(len, stored)), 0)
         parts = dispatcher.run_batch(folder, 0, theta, stored)
         dispatcher.progress.close()

@@ -21,11 +21,16 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
         yield file
 
 
+def opened(path: Path) -> h5py.File:
+    """Unchecked, and without a lock."""
+    return h5py.File(path, "r", locking=False)
+
+
 @contextmanager
 def reading(path: Path, spread: Map = map) -> Iterator[h5py.File]:
     """Raises Damaged."""
     verify(path, spread)
-    with h5py.File(path, "r", locking=False) as file:
+    with opened(path) as file:
         yield file
 
 
@@ -33,7 +38,7 @@ def reading(path: Path, spread: Map = map) -> Iterator[h5py.File]:
 def reading_some(path: Path, names: Container[str]) -> Iterator[h5py.File]:
     """The bulk of the other datasets is not checked, and must not be read. Raises Damaged."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with opened(path) as file:
             skipped = [each.id for name, each in file.items() if name not in names]
             spans = [(each.get_offset(), each.get_storage_size()) for each in skipped]
     except (OSError, KeyError, RuntimeError, AttributeError):
@@ -41,7 +46,7 @@ def reading_some(path: Path, names: Container[str]) -> Iterator[h5py.File]:
         raise
     edges = sorted(x for start, length in spans if length for x in (start, start + length))
     verify_ranges(path, zip([0, *edges[1::2]], [*edges[::2], path.stat().st_size], strict=True))
-    with h5py.File(path, "r", locking=False) as file:
+    with opened(path) as file:
         yield file
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,11 @@ def part_name(start: int, stop: int, failed: int, is_reused: bool) -> str:
 
 def part_paths(folder: Path) -> dict[Path, tuple[int, ...]]:
     return _numbered(folder, rf"(\d+)-(\d+)-(\d+)(?:{REUSED})?\.h5")
+
+
+def output_length(layout: Mapping[str, Any]) -> int:
+    """0 if no run has succeeded."""
+    return int(layout["output"][1][0]) if "output" in layout else 0
 
 
 @dataclass
@@ -106,10 +112,9 @@ class RunFolder:
     def is_ours(self) -> bool:
         return self.path.is_dir() and bool(claim_paths(self.path) or self.plan())
 
-    def require(self) -> "RunFolder":
+    def require(self) -> None:
         if not self.is_ours():
             raise BadInput(f"{self.path} is not a run folder: hpcal has no run.h5 there")
-        return self
 
     def check_usable(self) -> None:
         """Refuse a place that holds something else, since starting a run tidies it."""
@@ -134,7 +139,7 @@ class RunFolder:
                 continue
             pending.pop(index, None)
             tally.timeline.add(facts)
-            tally.length = max(tally.length, facts["layout"].get("output", ("", [0]))[1][0])
+            tally.length = max(tally.length, output_length(facts["layout"]))
             tally.simulations += facts["runs"]
             tally.failed += facts["failed"]
             tally.reused += facts["reused"]

@@ -1,7 +1,7 @@
 """What the netCDF files that users open have in common."""
 
 import re
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -82,3 +82,11 @@ def add_variable(
         array = array.astype(h5py.string_dtype())
     variable = declare(group, name, dimensions, array.shape, dtype=array.dtype, data=array)
     set_attributes(variable, **attributes)
+
+
+def add_sample(group: h5netcdf.Group, sample: Mapping[str, Any]) -> h5netcdf.Group:
+    for axis, size in zip(("chain", "draw"), next(iter(sample.values())).shape, strict=True):
+        add_variable(group, axis, [axis], np.arange(size))
+    for name, values in sample.items():
+        add_variable(group, variable_name(name), ["chain", "draw"], values)
+    return group

@@ -1,6 +1,6 @@
 """The small files that workers write side by side, each with consecutive runs of a batch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ from hpcal.arrays import Floats, Integers
 from hpcal.errors import Damaged
 from hpcal.store import hdf5
 from hpcal.store.files import checksum
-from hpcal.store.inventory import part_name, part_paths
+from hpcal.store.inventory import output_length, part_name, part_paths
 from hpcal.store.seals import glance
 
 Layout: TypeAlias = dict[str, tuple[str, list[int]]]  # each array's type, and its shape in one run
@@ -98,25 +98,24 @@ def read_part(folder: Path, part: Part) -> dict[str, Floats]:
     return hdf5.read_into(folder / part.name, empty)
 
 
-def belongs(part: Part, path: Path, earlier: Sequence[Part], theta: Floats) -> bool:
-    """Parts overlap where a worker outlived its job."""
-    is_new = part.start >= (earlier[-1].stop if earlier else 0) and part.name == path.name
-    return is_new and part.parameters == checksum(theta[part.start : part.stop].tobytes())
+def usable_parts(paths: Iterable[Path], theta: Floats) -> list[Part]:
+    """The parts that hold runs at `theta`, each run once."""
+    parts: list[Part] = []
+    for path in paths:
+        with suppress(Damaged):
+            part = Part(**glance(path))
+            # Parts overlap where a worker outlived its job.
+            is_new = part.start >= (parts[-1].stop if parts else 0) and part.name == path.name
+            if is_new and part.parameters == checksum(theta[part.start : part.stop].tobytes()):
+                parts.append(part)
+    return parts
 
 
 def stored_parts(folder: Path, theta: Floats) -> list[Part]:
-    """The parts that hold runs at `theta`, each run once. Any others are removed."""
-    parts: list[Part] = []
-    for path in part_paths(folder):
-        try:
-            part = Part(**glance(path))
-        except Damaged:
-            path.unlink(missing_ok=True)
-            continue
-        if belongs(part, path, parts, theta):
-            parts.append(part)
-        else:
-            path.unlink(missing_ok=True)
+    """The usable ones. Any others are removed."""
+    parts = usable_parts(paths := part_paths(folder), theta)
+    for path in paths.keys() - {folder / part.name for part in parts}:
+        path.unlink(missing_ok=True)
     return parts
 
 
@@ -145,9 +144,15 @@ def forget_failures(folder: Path, theta: Floats, part: Part) -> None:
     (folder / part.name).unlink(missing_ok=True)
 
 
+def without_failures(folder: Path, theta: Floats, parts: Sequence[Part]) -> list[Part]:
+    for part in filter(lambda part: part.failures, parts):
+        forget_failures(folder, theta, part)
+    return stored_parts(folder, theta)
+
+
 def with_short_runs_failed(folder: Path, theta: Floats, parts: Sequence[Part]) -> list[Part]:
     """Where only the other runs tell how long an output should be."""
-    longest = max((p.layout["output"][1][0] for p in parts if "output" in p.layout), default=0)
+    longest = max((output_length(part.layout) for part in parts), default=0)
     checked = []
     for part in parts:
         outcomes, has_changed = outcomes_of(folder, part), False

@@ -7,16 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5netcdf
 import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.errors import Damaged
 from hpcal.store import hdf5
 from hpcal.store.files import replacing
-from hpcal.store.netcdf import add_variable, creating, described, set_attributes, variable_name
-from hpcal.store.record import Record, library_versions
+from hpcal.store.netcdf import (
+    add_sample,
+    add_variable,
+    creating,
+    described,
+    set_attributes,
+    variable_name,
+)
+from hpcal.store.record import Record
 from hpcal.store.seals import glance, seal
+from hpcal.store.versions import library_versions
 
 if TYPE_CHECKING:
     from hpcal.methods import Conclusion, Traces
@@ -73,15 +80,6 @@ def _commonest(draws: Floats) -> float:
     return float(values[np.argmin(values[count:] - values[:-count]) + count // 2])
 
 
-def _add_sample(file: h5netcdf.File, name: str, sample: Mapping[str, Floats]) -> h5netcdf.Group:
-    group = file.create_group(name)
-    for axis, size in zip(("chain", "draw"), next(iter(sample.values())).shape, strict=True):
-        add_variable(group, axis, [axis], np.arange(size))
-    for key, values in sample.items():
-        add_variable(group, variable_name(key), ["chain", "draw"], values)
-    return group
-
-
 def write_posterior(
     path: Path,
     record: Record,
@@ -105,12 +103,14 @@ def write_posterior(
         with creating(temporary) as file:
             origin = {"job": json.dumps(record.job), "versions": json.dumps(library_versions())}
             set_attributes(file, **findings, **origin, threads=record.job["method.threads"])
-            set_attributes(posterior := _add_sample(file, "posterior", stored.draws), **findings)
+            set_attributes(
+                posterior := add_sample(file.create_group("posterior"), stored.draws), **findings
+            )
             for name, notes in stored.notes.items():
                 labels = described(name, stored.units.get(name))
                 set_attributes(posterior[variable_name(name)], **notes, **labels)
-            _add_sample(file, "prior", before)
-            _add_sample(file, "sample_stats", result.sample_stats)
+            add_sample(file.create_group("prior"), before)
+            add_sample(file.create_group("sample_stats"), result.sample_stats)
             for name, variables in result.traces.items():
                 group, dimensions = file.create_group(name), _TRACE_DIMENSIONS[name]
                 for key, values in variables.items():

@@ -1,9 +1,7 @@
 """run.h5: the job that a run belongs to, its observations, and its plans."""
 
-import platform
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from importlib.metadata import version
 from typing import Any
 
 from hpcal.covariance import Covariance
@@ -12,27 +10,11 @@ from hpcal.methods import DesignPlan, KalmanPlan, Observed, Plan, RoundsPlan
 from hpcal.store import hdf5
 from hpcal.store.inventory import RunFolder
 from hpcal.store.offer import Offer
+from hpcal.store.versions import library_versions
 
-_LIBRARIES = (
-    "hpcal",
-    "numpy",
-    "scipy",
-    "numba",
-    "torch",
-    "gpytorch",
-    "pyro-ppl",
-    "sbi",
-    "zuko",
-    "h5py",
-    "mpi4py",
-)
 _OBSERVED = [entry.name for entry in fields(Observed) if entry.name not in ("noise", "floor")]
 _SOURCE = "source."
 _OFFER_KEYS = {entry.name: f"offer.{entry.name}" for entry in fields(Offer)}
-
-
-def library_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hpcal.store import hdf5
 from hpcal.store.batches import BOOKKEEPING, failures_in
 from hpcal.store.gathering import common_layout
 from hpcal.store.inventory import RunFolder, part_paths
-from hpcal.store.parts import Layout, Part, belongs, read_part
+from hpcal.store.parts import Layout, Part, read_part, usable_parts
 from hpcal.store.seals import glance
 
 BYTES_AT_ONCE = 2**23
@@ -53,11 +53,7 @@ class StoredRuns:
     def _add_parts(self, index: int) -> None:
         with hdf5.reading(self.folder.checkpoint_file(index)) as file:
             theta = self._theta[index] = file["proposal"][()]
-        parts = self._parts[index] = []
-        for path in part_paths(self.folder.parts_folder(index)):
-            with suppress(Damaged):
-                if belongs(part := Part(**glance(path)), path, parts, theta):
-                    parts.append(part)
+        self._parts[index] = usable_parts(part_paths(self.folder.parts_folder(index)), theta)
 
     @property
     def indices(self) -> list[int]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5netcdf
-import h5py
 import numpy as np
 
 from hpcal.arrays import Floats
@@ -72,7 +71,7 @@ def is_replaceable(path: Path) -> bool:
 
 def holds_runs(path: Path) -> bool:
     try:
-        with h5py.File(path, locking=False) as file:
+        with hdf5.opened(path) as file:
             return (
                 np.bytes_(file.attrs.get("source", b"")).startswith(b"hpcal") and "output" in file
             )

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from hpcal.errors import BadInput, HpcalError
-from hpcal.observations.target import observe
+from hpcal.observations.observing import observe
 from hpcal.runtime.ranks import installed_mpi_type
 from hpcal.runtime.studying import Calibrations, planned
 from hpcal.submission.options import Option, parse

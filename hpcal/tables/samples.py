@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcal.arrays import Floats
 from hpcal.store.netcdf import variable_name
-from hpcal.tables.arrays import is_npy, map_npy
+from hpcal.tables.arrays import is_netcdf, is_npy, map_npy, opened_netcdf, values_of
 from hpcal.tables.cells import (
     LABELS,
     MOST_LINES,
@@ -38,7 +38,7 @@ def read_sample(path: Path, names: list[str], order: list[str] | None = None) ->
     with reading(path):
         if is_npy(path):
             sample, remark = _in_array(path, order), "its columns"
-        elif path.suffix.lower() in (".nc", ".nc4"):
+        elif is_netcdf(path):
             sample, remark = _in_netcdf(path, names), ""
         else:
             sample, remark = _in_table(_lines(path), names, order)
@@ -66,9 +66,7 @@ def _in_array(path: Path, names: list[str]) -> Floats:
 
 
 def _in_netcdf(path: Path, names: list[str]) -> Floats:
-    import netCDF4
-
-    with netCDF4.Dataset(path) as file:
+    with opened_netcdf(path) as file:
         known = file.groups.get("posterior", file).variables
         if missing := [name for name in names if not known.keys() & {name, variable_name(name)}]:
             raise ValueError(f"it has no variable for {listed(missing)}")
@@ -76,9 +74,7 @@ def _in_netcdf(path: Path, names: list[str]) -> Floats:
         _check_size(sum(each.size for each in variables))
         if len({each.shape for each in variables}) > 1:
             raise ValueError("its parameters differ in shape")
-        return np.transpose(
-            [np.ma.filled(each[:].astype(float), np.nan).ravel() for each in variables]
-        )
+        return np.transpose([values_of(each).ravel() for each in variables])
 
 
 def _lines(path: Path) -> list[str]:

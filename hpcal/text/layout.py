@@ -2,10 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 Rows = list[list[str]]  # the first is the header
 
@@ -24,6 +20,7 @@ def duration(seconds: float) -> str:
 
 
 def size_text(count: float) -> str:
+    count = float(f"{count:.3g}")
     power = min(int(math.log10(max(count, 1))) // 3, 5)
     return f"{count / 1000**power:.3g} {['bytes', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 

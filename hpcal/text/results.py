@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hpcal.results import Status, Summary
 from hpcal.text.layout import Rows, aligned, duration
 from hpcal.verdicts import HEADLINES
-
-if TYPE_CHECKING:
-    pass
 
 FAILURES_SHOWN, MODES_SHOWN = 10, 6
 _LEAST_BAD = "The least bad parameters, without intervals"

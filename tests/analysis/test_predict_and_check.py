@@ -212,8 +212,8 @@ def test_a_method_that_errs_is_caught_and_every_command_says_so(
     assert (fault or "passed") in run_command("summary", cubic).stdout
 
 
-def test_a_best_fit_is_predicted_and_cannot_be_checked(unbroken, tmp_path):
-    run = shutil.copytree(unbroken.run, tmp_path / "run")
+def test_a_best_fit_is_predicted_and_cannot_be_checked(watched):
+    run = watched.calibrate().status.run
     assert predicted(run)["x"].item() == hpcal.summary(run).parameters["x"]["best_fit"]
     with pytest.raises(hpcal.BadInput, match="no posterior to check"):
         hpcal.check(run)

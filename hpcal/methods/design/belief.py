@@ -51,7 +51,7 @@ class Belief:
 
     @staticmethod
     def without_runs(process: Process, dimensions: int, noise: Floats) -> "Belief":
-        cloud = Cloud(np.zeros(dimensions), np.eye(dimensions), np.eye(dimensions))
+        cloud = Cloud.standard(dimensions)
         return Belief(process, cloud, np.empty((0, dimensions)), np.empty((0, 0)), noise)
 
     def given(self, points: Floats) -> "Belief":

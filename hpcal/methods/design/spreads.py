@@ -8,10 +8,6 @@ from hpcal.arrays import Floats
 from hpcal.priors import Prior, Uniform
 
 
-def random(prior: Prior, count: int, rng: np.random.Generator) -> Floats:
-    return prior.from_normal(rng.standard_normal((count, len(prior))))
-
-
 def latin_hypercube(prior: Prior, count: int, rng: np.random.Generator) -> Floats:
     """Each parameter has one run in each of `count` equally likely ranges."""
     ranks = rng.random((count, len(prior))).argsort(axis=0)
@@ -32,4 +28,4 @@ def even(prior: Prior, count: int, rng: np.random.Generator) -> Floats:
     return prior.from_normal(ndtri((ranks + margin) / (count - 1 + 2 * margin)))
 
 
-SPREADS = {"lhs": latin_hypercube, "random": random, "even": even}
+SPREADS = {"lhs": latin_hypercube, "random": Prior.draw, "even": even}

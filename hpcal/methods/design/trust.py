@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import chdtri
 
 from hpcal.arrays import Floats
-from hpcal.methods.design import spreads
 from hpcal.methods.emulation.surrogate import Surrogate
 
 LEVEL = 0.9
@@ -26,7 +25,7 @@ def measured_trust(surrogate: Surrogate, particles: Floats, rng: np.random.Gener
     runs, prior = surrogate.examples.x, surrogate.problem.prior
     heights = surrogate.log_posterior(runs)
     count = min(np.clip(len(runs) // 2, FEWEST_TWINS, MOST_TWINS), np.isfinite(heights).sum())
-    far = prior.standardised(spreads.random(prior, FAR_POINTS, rng))
+    far = prior.standardised(prior.draw(FAR_POINTS, rng))
     excesses = []
     for run in np.argsort(-heights)[:count]:
         first, second = particles[rng.integers(len(particles), size=(2, NEAR_POINTS))]

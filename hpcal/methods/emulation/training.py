@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from hpcal.arrays import Floats, Integers
+from hpcal.arrays import Floats, Integers, evenly
 from hpcal.covariance import Covariance
 from hpcal.methods.emulation.emulator import Emulator, ProcessEmulator
 from hpcal.methods.emulation.process import Limits, Process, Targets, tune
@@ -90,7 +90,7 @@ class Examples:
             return None
         usual = TUNING_RUNS + TUNING_RUNS_PER_PARAMETER * parameters
         count = min(runs, max(usual, min(2 * runs // 3, MOST_FURTHER_TUNING_RUNS)))
-        rows = np.linspace(0, runs - 1, count).round().astype(int)
+        rows = evenly(runs, count)
         components = self.plane.residuals[rows] @ errors.transform[:, matters]
         weights = errors.share[matters] / errors.share[matters].sum()
         within = Mixture.of(self.white).spread_within

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcal.arrays import evenly
 from hpcal.methods import Conclusion
 from hpcal.methods.emulation.posterior import Posterior
 from hpcal.methods.peak import highest_point
@@ -50,7 +51,7 @@ def judged(
 def _held_out(posterior: Posterior) -> dict[str, Any]:
     """Runs of each emulator, beside what it predicts for them from all the others."""
     observed, parts = posterior.problem.observed, []
-    outputs = np.unique(np.linspace(0, len(observed.values) - 1, KEPT_OUTPUTS).round().astype(int))
+    outputs = evenly(len(observed.values), KEPT_OUTPUTS)
     for each in posterior.surrogates:
         rows = slice(-math.ceil(KEPT_RUNS / len(posterior.surrogates)), None)
         simulated = each.examples.outputs[rows, outputs] + observed.values[outputs]

@@ -64,7 +64,7 @@ def start(problem: Problem, rng: np.random.Generator) -> State:
     size, parameters = problem.plan.ensemble, len(problem.prior)
     ensemble = covering(size, parameters, rng)
     if size > parameters:
-        return State(ensemble, standard_normal(parameters))
+        return State(ensemble, Cloud.standard(parameters))
     axes = np.linalg.svd(ensemble, full_matrices=False).Vh[: size - 1].copy()
     return State(ensemble, Cloud(np.zeros(parameters), axes, axes.T))
 
@@ -76,10 +76,6 @@ def propose(problem: Problem, state: State) -> Floats | None:
     # The first runs only give a plane to set out by. Later ones must have the ensemble's moments.
     is_free = not (state.iteration or problem.plan.localisation or problem.plan.inflation)
     return with_stand_ins(problem, theta) if is_free else theta
-
-
-def standard_normal(dimensions: int) -> Cloud:
-    return Cloud(np.zeros(dimensions), np.eye(dimensions), np.eye(dimensions))
 
 
 def shrinkage(needed: float, steps_left: int) -> float:
