@@ -130,3 +130,14 @@ def test_training_lasts_and_grows_as_far_as_there_is_something_to_learn():
     untouched = easy.best.network("cpu").scores(noise[None], context)
     assert untouched == pytest.approx(stats.norm.logpdf(noise.T), abs=1e-4)
     assert hard.loss == pytest.approx(stats.norm(0, 0.02).entropy(), abs=0.2)
+
+
+@seeded
+@given(st.sampled_from(["nsf", "maf"]), st.integers(1, 9), st.integers(1, 3), SEEDS)
+def test_the_fused_draws_are_those_of_sbis_estimator(kind, size, contexts, seed):
+    rng = np.random.default_rng(seed)
+    network = disturbed(Shape(kind, size, 3, base_sd=2.5), rng)  # some lie beyond the spline
+    context, results = rng.standard_normal((contexts, 3)), []
+    for network.is_fused in True, False:
+        results.append(network.draw(70, context, np.random.default_rng(seed)))
+    assert results[0] == pytest.approx(results[1], rel=1e-3, abs=1e-3)

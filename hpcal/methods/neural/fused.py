@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcal.arrays import Singles
 from hpcal.compiled.simd import STRIP
-from hpcal.methods.neural.kernels import BINS, silu, transform, transform_back
+from hpcal.methods.neural.kernels import BINS, silu, transform, transform_back, untransform
 
 # From the gradient by a function's result to that by its input. It also sets the layers' gradients.
 Backward: TypeAlias = Callable[[Singles], Singles]
@@ -76,6 +76,20 @@ def flow(
 
     log_base = _log_normal(y / base_sd) - size * math.log(base_sd)
     return np.log(slopes).sum(axis=(0, 1)) + log_base, backward
+
+
+def inverse_flow(
+    transforms: Sequence[Sequence[Layer]], y: Singles, context: Singles, passes: int
+) -> Singles:
+    """From draws of the base to targets. Each pass settles one more group of coordinates."""
+    bins = np.empty((2, BINS, STRIP), np.float32)
+    for layers in reversed(transforms):
+        x = np.zeros_like(y)
+        for _ in range(min(passes, len(y))):
+            settings = perceptron(layers, *[x] * (len(y) > 1), context)[0]
+            untransform(settings, y, x, bins)
+        y = x
+    return y
 
 
 def ratio(layers: Sequence[Layer], target: Singles, context: Singles) -> tuple[Singles, Backward]:

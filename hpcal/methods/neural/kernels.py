@@ -22,6 +22,7 @@ from hpcal.compiled.simd import (
     part,
     power_of_two,
     put_at,
+    square_root,
     strip,
     where_negative,
 )
@@ -91,9 +92,18 @@ def _size_bins(settings: Singles, first: int, at: int, sizes: Singles) -> None:
 
 @part
 def _find_bin(
-    settings: Singles, first: int, at: int, u: Row, widths: Singles, heights: Singles
+    settings: Singles,
+    first: int,
+    at: int,
+    u: Row,
+    widths: Singles,
+    heights: Singles,
+    is_result: bool = False,
 ) -> tuple[Row, Row, Row, Row, Row, Row, Row]:
-    """Its number, its corner, its width and height, and the slopes at its two ends."""
+    """Its number, its corner, its width and height, and the slopes at its two ends.
+
+    u is the spline's argument, or else its result.
+    """
     _size_bins(settings, first + WIDTHS, at, widths)
     _size_bins(settings, first + HEIGHTS, at, heights)
     number = low = zero = 0 * u
@@ -102,7 +112,7 @@ def _find_bin(
     high = strip(settings, first + SLOPES, at)
     for k in range(1, BINS):
         x, y = x + strip(widths, k - 1, 0), y + strip(heights, k - 1, 0)
-        gap = x - u
+        gap = (y if is_result else x) - u
         number = where_negative(gap, k, number)
         left, bottom = where_negative(gap, x, left), where_negative(gap, y, bottom)
         width = where_negative(gap, strip(widths, k, 0), width)
@@ -145,6 +155,27 @@ def transform(settings: Singles, x: Singles, y: Singles, slopes: Singles, bins: 
                 slope = slope * s * s * bend / (denominator * denominator)
             put_at(y, row, at, u)
             put_at(slopes, row, at, slope)
+
+
+@_kernel
+def untransform(settings: Singles, y: Singles, x: Singles, bins: Singles) -> None:
+    """The inverse. Within a bin, t is the root of a quadratic."""
+    each = len(settings) // len(x)
+    for row in range(len(x)):
+        first = row * each
+        for at in range(0, x.shape[1], STRIP):
+            u = strip(y, row, at)
+            if each > WIDTHS:
+                inner = minimum(maximum(u, -BOUND), BOUND)
+                _, left, bottom, width, height, low, high = _find_bin(
+                    settings, first, at, inner, bins[0], bins[1], True
+                )
+                rise, s = minimum((inner - bottom) / height, 1), height / width
+                b = low - rise * (low + high - 2 * s)
+                root = square_root(maximum(b * b + 4 * (s - b) * s * rise, 0))
+                u = u - inner + left + width * 2 * s * rise / (b + root)
+            scale = _bounded_exp(strip(settings, first + 1, at), LOG_RANGE)
+            put_at(x, row, at, (u - strip(settings, first, at)) / scale)
 
 
 @part

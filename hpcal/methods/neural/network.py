@@ -166,5 +166,13 @@ class Network:
             estimator = self._on_device()
             embedded = estimator.embedded(self._tensor(context))
             sizes = [min(step, count - start) for start in range(0, count, step)]
-            parts = [estimator.head.sample(torch.Size([size]), embedded) for size in sizes]
+            sample = self._fused_sample if self.is_fused else estimator.head.sample
+            parts = [sample(torch.Size([size]), embedded) for size in sizes]
         return torch.cat(parts).cpu().numpy().astype(float)
+
+    def _fused_sample(self, count: torch.Size, embedded: torch.Tensor) -> torch.Tensor:
+        base = self.shape.base_sd * torch.randn(*count, len(embedded), self.shape.targets)
+        context = embedded.repeat(*count, 1).numpy()
+        inputs = _columns(base.flatten(0, 1).numpy()), _columns(context)
+        targets = fused.inverse_flow(self._heads, *inputs, Estimator.MOST_PASSES)
+        return torch.from_numpy(targets.T[: len(context)]).reshape(base.shape)
