@@ -1,4 +1,4 @@
-"""jobs/cz-observed.toml by ces and by snpe: the climate at each MAP, and a test on later years."""
+"""jobs/cz-observed.toml by ces and by snpe: the climate at each result, and a test on later years."""
 
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,9 @@ def main(
     }
     for name in job["parameters"]:
         rows = [result.parameters[name] for result in results.values()]
-        print_row(name, *("{map:.3g} ({5%:.3g} to {95%:.3g})".format(**row) for row in rows))
+        print_row(
+            name, *("{mean:.3g} ({5%:.3g} to {95%:.3g}); {map:.3g}".format(**row) for row in rows)
+        )
 
     print_row(
         "at",
@@ -82,9 +84,11 @@ def main(
         "stretches as far out",
     )
     columns, standard_sds = [], None
-    for name, theta in (
-        {"standard": {}} | {name: each.best for name, each in results.items()}
-    ).items():
+    points: dict[str, dict[str, float]] = {"standard": {}}
+    for name, result in results.items():
+        points[f"{name}, mean"] = {key: row["mean"] for key, row in result.parameters.items()}
+        points[f"{name}, MAP"] = result.best
+    for name, theta in points.items():
         outputs = long_runs(job["model"], theta)
         each = [pieces(output, FITTED_MONTHS) for output in outputs]
         pooled, short = (

@@ -113,7 +113,7 @@ def ticks(axis: Axis, is_logarithmic: bool = False, most: int = 4) -> None:
     size = max(abs(low), abs(high))
     is_plain = size < 1e5 and (low if is_logarithmic else size) > 1e-3
     if is_logarithmic and high > 10 * low:
-        steps = (1, 3) if high < 300 * low and most > 3 else (1,)
+        steps = (1, 3) if high < (300 if most > 3 else 30) * low else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=most + 2))
         axis.set_major_formatter("{x:g}" if is_plain else _in_full)
         return
