@@ -1,4 +1,4 @@
-"""jobs/cz-observed.toml by ces and by snpe: the climate at each result, and a test on later years."""
+"""jobs/cz-observed.toml by ces and by snpe: each result's climate, and a test on later years."""
 
 from pathlib import Path
 from typing import Any
