@@ -13,6 +13,7 @@ from hpcal.arrays import Floats, Integers
 from hpcal.job.plans import MOST_DESIGNED
 from hpcal.store.files import replacing
 from hpcal.tables.cells import (
+    COMMENT,
     LABELS,
     listed,
     read_lines,
@@ -88,7 +89,7 @@ def _cells(
     filled = {
         number: line
         for number, line in enumerate(lines[start:], start + 1)
-        if line.strip(' \t,;"') and not line.lstrip().startswith("#")
+        if line.strip(' \t,;"') and not COMMENT.match(line)
     }
     if len(filled) > most:
         raise ValueError(f"over the limit of {most} runs")

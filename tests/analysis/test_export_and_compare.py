@@ -150,8 +150,9 @@ def test_a_reference_reads_alike_however_it_was_saved(tmp_path, name, content):
         ("1,2,3\n" * 60, "3 columns for 2 parameters"),
         ("x,y,weight\n" + "1,2,3\n" * 60, "have weights"),
         ("\n", "is empty"),
+        (lines() + "#DIV/0!,2\n", "line 62"),
     ],
-    ids=["name", "nan", "short", "wide", "weights", "empty"],
+    ids=["name", "nan", "short", "wide", "weights", "empty", "error"],
 )
 def test_a_bad_reference_is_refused(tmp_path, text, message):
     (tmp_path / "draws.csv").write_text(text)
