@@ -166,7 +166,7 @@ def _of_study(path: Path) -> Status:
     counts = ", ".join(f"{count} {word}" for word, count in endings.items())
     is_open = endings.keys() & {"waiting", "interrupted"}
     failures = [
-        f"{each.run.relative_to(path)} failed: {each.error}"
+        f"{each.run.relative_to(path)} failed: {each.error}".splitlines()[0]
         for each in begun
         if each.state == "failed"
     ]

@@ -11,9 +11,9 @@ import numpy as np
 
 from hpcal.analysis.view import RunView
 from hpcal.arrays import Floats
-from hpcal.errors import Missing
+from hpcal.errors import BadInput, Missing
 from hpcal.results import Status, status
-from hpcal.scores.distances import MOST_DRAWS, histogram_scores
+from hpcal.scores.distances import MOST_DRAWS, histogram_scores, scores_by_chance
 from hpcal.store.inventory import RunFolder
 from hpcal.store.studies import Member, read_index
 from hpcal.tables.samples import read_sample
@@ -27,7 +27,8 @@ class Setting:
     name: str
     curve: str
     verdicts: dict[str, int]  # of its seeds; the state, for one without a verdict
-    # Any of runs, seconds, modes, js and overlap; and by parameter any of map, sd, error and held.
+    # Any of runs, seconds, modes, js, js_by_chance and overlap;
+    # and by parameter any of map, sd, error and held.
     figures: dict[str, Range]
     parameters: dict[str, dict[str, Range]]
 
@@ -76,13 +77,16 @@ def _sample(view: RunView, names: Sequence[str]) -> Floats:
 class _Reader:
     def __init__(self, path: Path, reference: Path | None, parameters: Sequence[str]) -> None:
         self.path, self.index, self.reference = path, read_index(path), reference
-        self.parameters, self.remarks = parameters, dict[str, None]()
+        self.parameters, self.remarks = (
+            [parameters] if isinstance(parameters, str) else parameters,
+            dict[str, None](),
+        )
         self.truths, self.units = defaultdict[str, set[float | None]](set), dict[str, str]()
         self._in_file = cache(self._read_reference)
 
     def _view(self, member: Member) -> RunView | None:
         folder = RunFolder(self.path / member.folder)
-        view = RunView(folder.path, self.parameters) if folder.posterior.exists() else None
+        view = RunView(folder.path) if folder.posterior.exists() else None
         return view if view and view.status.verdict else None
 
     def _read_reference(self, names: tuple[str, ...], order: tuple[str, ...]) -> Floats:
@@ -103,22 +107,30 @@ class _Reader:
             m for m in self.index.planned if (m.case, m.seed) == (self.index.reference, member.seed)
         )
         other = next((self._view(each) for each in same_seed if each != member), None)
-        if not (other and other.summary.has_posterior and {*names} <= {*other.quantities}):
+        if not other:
             return None
+        if not (other.summary.has_posterior and {*names} <= {*other.quantities}):
+            self.remarks[f"The reference has no posterior of the parameters of {member.curve}."] = (
+                None
+            )
+            return None
+        if other.prior != view.prior:
+            self.remarks[f"{member.curve} has other priors than the reference."] = None
         if not np.array_equal(other.observed.values, view.observed.values):
             self.remarks[f"{member.curve} has other observations than the reference."] = None
         return _sample(other, names)
 
     def setting(self, members: list[Member]) -> Setting:
-        verdicts, trials, by_name = Counter[str](), [], defaultdict(list)
+        verdicts, trials, by_name = Counter[str](), list[Figures](), defaultdict(list)
         for member in members:
             if not (view := self._view(member)):
                 folder = RunFolder(self.path / member.folder)
                 verdicts[status(folder.path).state if folder.is_ours() else "waiting"] += 1
                 continue
             verdicts[view.summary.verdict or ""] += 1
-            names, self.units = view.chosen or view.prior.names, self.units | view.units
-            for name in view.chosen or view.quantities:
+            chosen = [name for name in self.parameters if name in view.quantities]
+            names, self.units = chosen or view.prior.names, self.units | view.units
+            for name in chosen if self.parameters else view.quantities:
                 by_name[name].append(_of_parameter(view, name))
                 self.truths[name].add(view.truth(name))
             trial = {"runs": view.status.simulations, "seconds": sum(view.status.seconds.values())}
@@ -128,8 +140,12 @@ class _Reader:
                 view.summary.has_posterior
                 and (exact := self._exact(member, view, names)) is not None
             ):
-                scaled = (view.scaled(names, each) for each in (_sample(view, names), exact))
-                trial["js"], trial["overlap"] = histogram_scores(*scaled).mean(axis=1).tolist()
+                own, theirs = view.scaled(names, _sample(view, names)), view.scaled(names, exact)
+                trial["js"], trial["overlap"] = histogram_scores(own, theirs).mean(axis=1).tolist()
+                if not trials:  # it hardly depends on the seed
+                    trial["js_by_chance"] = float(
+                        scores_by_chance(own, theirs, np.random.default_rng(0))[0]
+                    )
             trials.append(trial)
         parameters = {name: _ranges(own) for name, own in by_name.items()}
         return Setting(
@@ -149,6 +165,8 @@ def read_study(
     ]
     if not any(setting.figures for setting in settings):
         raise Missing(f"no calibration of {path.name} has finished yet")
+    for name in (name for name in reader.parameters if name not in reader.truths):
+        raise BadInput(f"no calibration of the study has {name!r}")
     truths = {
         name: x
         for name, own in reader.truths.items()

@@ -64,7 +64,7 @@ def _check_reference(study: StudySettings, members: list[Member]) -> None:
     if study.reference is None:
         return
     if study.reference not in study.cases:
-        hint = suggestion(study.reference, study.cases)
+        hint = suggestion(study.reference, study.cases) if study.cases else "add [study.cases]"
         raise BadInput(f"study.reference: there is no case {study.reference!r}; {hint}")
     if sum(member.case == study.reference for member in members) > 1:
         raise BadInput("study.reference must be a case without a sweep of its own")
@@ -83,12 +83,14 @@ def _merged(
     return merged
 
 
-def _lists(sweep: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+def _lists(
+    sweep: Any, table: str, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
     if isinstance(sweep, dict):
         for key, inner in sweep.items():
-            yield from _lists(inner, (*path, *(key.split(".") if not path else [key])))
+            yield from _lists(inner, table, (*path, *(key.split(".") if not path else [key])))
         return
-    where = ".".join(["study.sweep", *path])
+    where = ".".join([table, *path])
     if not (isinstance(sweep, list) and sweep and len(path) > 1):
         raise BadInput(
             f"{where} should be a list of a table's values, like method.simulations = [100, 1000]"
@@ -96,6 +98,12 @@ def _lists(sweep: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
     if len({*map(repr, sweep)}) < len(sweep):
         raise BadInput(f"{where} has a value twice")
     yield path, sweep
+
+
+def _sets(tables: Any, path: tuple[str, ...]) -> bool:
+    return not path or (
+        isinstance(tables, dict) and path[0] in tables and _sets(tables[path[0]], path[1:])
+    )
 
 
 def _settings(
@@ -108,14 +116,15 @@ def _settings(
         own = _merged(
             base, {key: value for key, value in case.items() if key != "sweep"}, whole=True
         )
-        lists = {} if name == study.reference else dict(_lists(study.sweep))
-        lists |= _lists(case.get("sweep", {}))
+        common = () if name == study.reference else _lists(study.sweep, "study.sweep")
+        lists = {path: values for path, values in common if not _sets(case, path)}
+        lists |= _lists(case.get("sweep", {}), f"study.cases.{name}.sweep")
         for values in itertools.product(*lists.values()):
             tables = own
             for path, value in zip(lists, values, strict=True):
                 for key in reversed(path):
                     value = {key: value}
-                tables = _merged(tables, value)
+                tables = _merged(tables, value, whole=len(path) == 2)
             yield _member(name, dict(zip(map(".".join, lists), values, strict=True))), tables
 
 

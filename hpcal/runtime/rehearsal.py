@@ -29,6 +29,7 @@ from hpcal.store.workspace import Workspace, remove
 BOOKKEEPING_BYTES = 10  # of each run: its seconds and its flags
 BATCH_BYTES = 20_000  # of a batch's file and its checkpoint, beside the runs
 NETWORK_BYTES = 2_000_000  # of a round's checkpoint
+_DECIDE_A_RUN = "model.", "observations.truth."
 NO_ROOM = "The disk has too little room."
 ZERO_CELSIUS = 273.15
 
@@ -72,29 +73,38 @@ def dry_run(
 
 
 def _of_study(study: Calibrations, pool: Pool) -> DryRun:
-    """At the pace of its first calibration's model."""
-    rehearsals = [*map(Rehearsal, study.members.values())]
-    first = rehearsals[0]
-    first.place = study.folder.path
-    result, runs = first.result(pool), sum(each.runs_left for each in rehearsals)
-    disk = sum(each.store_bytes(first.run, each.runs_left) for each in rehearsals)
-    disk += runs * first.folder_bytes * _keeps(first.target.model)
+    """One run for each model that it has. The first is shown."""
+    tried: dict[str, tuple[Rehearsal, DryRun]] = {}
+    runs, hours, disk = 0, 0.0, 0
+    for calibration in study.members.values():
+        own, identity = Rehearsal(calibration, study.folder.path), calibration.identity
+        model = str([item for item in identity.items() if item[0].startswith(_DECIDE_A_RUN)])
+        if model not in tried:
+            tried[model] = own, own.result(pool)
+        (first, result), runs = tried[model], runs + own.runs_left
+        hours += own.runs_left * result.seconds * result.cores / 3600
+        disk += own.store_bytes(first.run, own.runs_left)
+        disk += own.runs_left * first.folder_bytes * _keeps(own.target.model)
+    results = [result for _, result in tried.values()]
+    warnings = [text for result in results for text in result.warnings]
     return replace(
-        result,
-        warnings=[*dict.fromkeys(result.warnings + [NO_ROOM] * (disk > result.free_bytes))],
-        method=f"The study's {len(rehearsals)} calibrations",
+        results[0],
+        method=f"The study's {len(study.members)} calibrations",
         simulations=runs,
-        core_hours=runs * result.seconds * result.cores / 3600,
+        core_hours=hours,
         disk_bytes=disk,
+        warnings=[*dict.fromkeys(warnings + [NO_ROOM] * (disk > results[0].free_bytes))],
     )
 
 
 class Rehearsal:
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: Calibration, place: Path | None = None) -> None:
         self.job, self.target, self.method = calibration.job, calibration.target, calibration.method
-        self.place = calibration.folder.path
+        self.place = place or calibration.folder.path
         done = calibration.folder.tally().simulations if calibration.stored else 0
-        self.runs_left = max(self.job.plan().simulations - done, 0)
+        stored = calibration.stored
+        is_over = stored and stored[0].plan == stored[1] and calibration.folder.posterior.exists()
+        self.runs_left = 0 if is_over else max(self.job.plan().simulations - done, 0)
 
     def result(self, pool: Pool) -> DryRun:
         job, target, model = self.job, self.target, self.target.model

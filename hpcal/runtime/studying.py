@@ -66,6 +66,11 @@ class Calibrations:
         for member, tables in study.jobs.items():
             with _about(member):
                 self.members[member] = Calibration(tables, self.folder.path / member.folder)
+                if (stored := self.members[member].stored) and stored[0].plan != stored[1]:
+                    raise BadInput(
+                        "its budget has changed, and an extended run is not like a fresh one. "
+                        "Undo the change and sweep the budget, or choose a new folder with --out"
+                    )
         budgets = {member: each.job.plan().simulations for member, each in self.members.items()}
         self.index = StudyIndex(budgets, study.reference)
 
@@ -73,6 +78,9 @@ class Calibrations:
         """A calibration that gives no result is a finding, and the others go on."""
         with claiming(self.folder.path, pool.is_this_process):
             write_index(self.folder.path, self.index)
+            own = {self.folder.path / member.folder for member in self.members}
+            if dropped := len({*self.folder.path.glob("*/seed-*.run")} - own):
+                progress.say(f"run folders that stay, but are no longer in the study: {dropped}")
             failures = []
             for number, (member, calibration) in enumerate(self.members.items(), 1):
                 stop.check()
@@ -83,8 +91,8 @@ class Calibrations:
                 except NoResult as error:
                     failures.append(f"{member.folder}: {error}")
                 if not was_finished:
-                    own = status(calibration.folder.path)
-                    ending = own.verdict or f"failed: {own.error}"
+                    ended = status(calibration.folder.path)
+                    ending = ended.verdict or f"failed: {ended.error}"
                     progress.say(f"{number} of {len(self.members)}, {member.folder}: {ending}")
             if len(failures) == len(self.members):
                 raise NoResult(f"every calibration failed. The first, {failures[0]}")

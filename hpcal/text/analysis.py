@@ -127,6 +127,8 @@ def _study_row(setting: "Setting", is_single: bool) -> dict[str, str]:
         }
     if "js" in figures:
         row |= {"JS": _range_text(figures["js"], 2), "overlap": f"{figures['overlap']['mean']:.3f}"}
+    if "js_by_chance" in figures:
+        row["JS by chance"] = _range_text(figures["js_by_chance"], 2)
     if figures.get("modes", {}).get("most", 1) > 1:
         row["modes"] = _range_text(figures["modes"], 2)
     for own in parameters * is_single:
@@ -137,7 +139,7 @@ def _study_row(setting: "Setting", is_single: bool) -> dict[str, str]:
 
 
 def _study_text(study: "StudyResult") -> str:
-    is_single = max(len(setting.parameters) for setting in study.settings) == 1
+    is_single = len({name for setting in study.settings for name in setting.parameters}) == 1
     rows = [_study_row(setting, is_single) for setting in study.settings]
     keys = [*dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)]
     table = aligned([keys, *([row.get(key, "-") for key in keys] for row in rows)])

@@ -111,6 +111,37 @@ def test_any_name_of_a_case_stays_inside_the_folder():
     assert not any("/" in each or each.startswith(".") or len(each) > 100 for each in folders)
 
 
+def test_a_swept_prior_replaces_the_jobs_and_a_case_keeps_its_own_value():
+    job, flat = cubic_job(), {"prior": "uniform", "lower": 0, "upper": 1}
+    sweep = {"parameters": {"a": [flat], "b": {"sd": [3]}}, "method": {"ensemble": [10, 20]}}
+    job["study"] = {"sweep": sweep, "cases": {"own": {"method": {"ensemble": 50}}}}
+    ((tables, _),) = Study.of(read_tables(job)).jobs.values()
+    assert tables["parameters"]["a"] == flat
+    assert tables["parameters"]["b"] == {"prior": "normal", "mean": 0, "sd": 3}
+    assert tables["method"]["ensemble"] == 50
+
+
+def test_a_finished_study_has_nothing_left_and_takes_no_other_budget(study):
+    study.calibrate()
+    assert hpcal.dry_run(study.path).simulations == 0
+    study.edit("iterations = 5", "iterations = 6")
+    with pytest.raises(hpcal.BadInput, match="its budget has changed"):
+        study.calibrate()
+
+
+def test_a_dry_run_tries_each_model_of_a_study(tmp_path):
+    job = cubic_job()
+    job["study"] = {
+        "sweep": {
+            "model.python": [
+                job["model"]["python"].replace("cubic", name) for name in ("cubic", "broken")
+            ]
+        }
+    }
+    with pytest.raises(hpcal.HpcalError, match="KeyError"):
+        hpcal.dry_run(job, tmp_path / "run")
+
+
 def reduced(tables):
     """Each setting of the job, with one seed and the least of its budgets."""
     jobs = {"": tables}
