@@ -57,7 +57,7 @@ def _start(words: list[str], folder: str, stdin: str, environment: dict[str, str
                 (os.POSIX_SPAWN_OPEN, 1, "stdout", _NEW_FILE, 0o666),
                 (os.POSIX_SPAWN_OPEN, 2, "stderr", _NEW_FILE, 0o666),
             ],
-            setsid=True,
+            setpgroup=0,  # not setsid, which conda's Python is built without
             setsigmask=(),
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
         )
