@@ -1,7 +1,9 @@
-PYTHON ?= python3
+VERSION := $(file < .python-version)
+PYTHON ?= python$(VERSION)
 VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := .venv-parallel
+SITE := lib/python$(VERSION)/site-packages
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
@@ -37,14 +39,17 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mpi,dev]'
+	$(BIN)/pip install --quiet --editable '.[mpi,dev]'
 	touch $@
 
-# With an MPI build of h5py, which PyPI does not have.
-$(PARALLEL)/installed: pyproject.toml constraints.txt
+# With an MPI build of h5py, which PyPI does not have. The other libraries are those of $(VENV).
+$(PARALLEL)/installed: $(VENV)/installed
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(PARALLEL) --channel conda-forge \
-		python=3.11 pip 'h5py=*=mpi_mpich*' 'mpich<5' mpi4py
-	$(PARALLEL)/bin/pip install --quiet --constraint constraints.txt --editable .
+		python=$(VERSION) pip 'hdf5=*=mpi_mpich*' 'mpich<5' mpi4py
+	CC=$(CURDIR)/$(PARALLEL)/bin/mpicc MPICH_CC=gcc CFLAGS=-O0 HDF5_MPI=ON \
+		HDF5_DIR=$(CURDIR)/$(PARALLEL) $(PARALLEL)/bin/pip install --quiet --no-deps \
+		--no-cache-dir --no-binary=h5py h5py --editable .
+	echo $(CURDIR)/$(VENV)/$(SITE) > $(PARALLEL)/$(SITE)/others.pth
 	touch $@

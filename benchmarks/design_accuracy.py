@@ -30,7 +30,7 @@ from hpcal.store.batches import StoredBatches
 from hpcal.store.inventory import RunFolder
 from hpcal.store.record import read_record
 
-LogDensity = Callable[[Floats], Floats]
+type LogDensity = Callable[[Floats], Floats]
 DESIGNS = {
     "adaptive": {},
     "pce": {"rule": "pce"},

@@ -85,7 +85,7 @@ def attempt(job: Path, ranks: int, rng: np.random.Generator, kill: bool) -> str 
                 family[rng.integers(len(family))].kill()
     try:
         status = process.wait(120)
-    except (subprocess.TimeoutExpired, psutil.TimeoutExpired):
+    except subprocess.TimeoutExpired, psutil.TimeoutExpired:
         raise click.ClickException(f"the job hangs:\n{log.read_text()}") from None
     psutil.wait_procs(family, 5)
     if status == 0:

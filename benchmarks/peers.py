@@ -19,7 +19,7 @@ from hpcal.arrays import Floats
 PARAMETERS, OUTPUTS, NOISE_SD, DRAWS, ITERATIONS = 4, 10, 0.1, 4000, 10
 MOST_FOR_A_PROCESS = 500  # runs
 
-Work = Callable[[], object]
+type Work = Callable[[], object]
 
 
 def problem(seed: int) -> tuple[Simulator, Floats]:

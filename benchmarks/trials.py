@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import numpy as np
@@ -19,7 +19,6 @@ from hpcal.results import Summary
 
 JOBS = Path(__file__).parents[1] / "jobs"
 
-Result = TypeVar("Result")
 
 first_seed_option = click.option("--first-seed", default=1, show_default=True)
 
@@ -49,6 +48,6 @@ def calibrated(job: dict[str, Any]) -> Trial:
         return Trial(summary, observed["summary"].values, seconds)
 
 
-def for_seeds(work: Callable[[int], Result], first: int, count: int) -> Iterator[Result]:
+def for_seeds[Result](work: Callable[[int], Result], first: int, count: int) -> Iterator[Result]:
     """One process a core."""
     return get_reusable_executor().map(work, range(first, first + count))

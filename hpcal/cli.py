@@ -19,7 +19,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
+        except BrokenPipeError, click.ClickException, click.exceptions.Exit:
             raise  # click's to report
         except (Exception, Stopped) as error:
             sys.exit(stop.announce(error))

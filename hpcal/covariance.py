@@ -20,17 +20,17 @@ class Covariance:
     def variances(self) -> Floats:
         return self.values if self.is_diagonal else np.diagonal(self.values)
 
-    def plus(self, variances: Floats) -> "Covariance":
+    def plus(self, variances: Floats) -> Covariance:
         return Covariance(self.values + (variances if self.is_diagonal else np.diag(variances)))
 
-    def __add__(self, other: "Covariance") -> "Covariance":
+    def __add__(self, other: Covariance) -> Covariance:
         if other.is_diagonal:
             return self.plus(other.values)
         return (
             other.plus(self.values) if self.is_diagonal else Covariance(self.values + other.values)
         )
 
-    def without_negative_eigenvalues(self) -> "Covariance":
+    def without_negative_eigenvalues(self) -> Covariance:
         """Rounding gives a singular matrix some. Any other matrix is kept as it is."""
         jitter = 1e-10 * self.variances + np.finfo(float).tiny
         try:
@@ -39,7 +39,7 @@ class Covariance:
             return Covariance(self._root @ self._root.T)
         return self
 
-    def of(self, kept: Mask) -> "Covariance":
+    def of(self, kept: Mask) -> Covariance:
         return Covariance(self.values[kept] if self.is_diagonal else self.values[kept][:, kept])
 
     def projected(self, basis: Floats) -> Floats:

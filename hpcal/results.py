@@ -231,7 +231,7 @@ def _row(draws: Floats, notes: dict[str, float], verdict: str | None) -> dict[st
     return moments | {"map": notes["map"], "5%": low, "50%": median, "95%": high} | notes
 
 
-def tabulated(progress: Status, posterior: "StoredPosterior") -> Summary:
+def tabulated(progress: Status, posterior: StoredPosterior) -> Summary:
     table = {
         name: _row(draws, posterior.notes[name], progress.verdict)
         for name, draws in posterior.draws.items()

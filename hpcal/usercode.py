@@ -57,7 +57,7 @@ class UserFunction:
     module: str | None = None  # if it is imported, and not run as a file
 
     @classmethod
-    def in_module(cls, module: str, name: str, folder: Path) -> "UserFunction":
+    def in_module(cls, module: str, name: str, folder: Path) -> UserFunction:
         """Found without importing it, in the folder or else installed. Raises ValueError."""
         top, *parts = module.split(".")
         spec = PathFinder.find_spec(top, [str(folder)])
@@ -99,7 +99,7 @@ class UserFunction:
             raise failure from None
         try:
             return _real_numbers(result)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             kind = getattr(result, "dtype", type(result).__name__)
             raise FailedRun(f"{self.name} returned {kind}, not real numbers") from None
 

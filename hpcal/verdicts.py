@@ -38,7 +38,7 @@ _REFUTED = (
 )
 
 
-def advice_on(status: "Status") -> str:
+def advice_on(status: Status) -> str:
     if not status.verdict:
         return _BY_STATE.get(status.state, "Calibrate again.")
     if status.verdict == "unreliable" and status.check == "failed":

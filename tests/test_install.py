@@ -25,7 +25,7 @@ def test_a_wheel_and_a_git_url_each_run_a_calibration(tmp_path):
     run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
     run(sys.executable, "-m", "venv", "venv")
     for name, source in ("wheel", *tmp_path.glob("dist/*.whl")), ("git", f"git+{ROOT.as_uri()}"):
-        run("venv/bin/pip", "install", "--constraint", ROOT / "constraints.txt", source)
+        run("venv/bin/pip", "install", source)
         assert "finished; ces, 150 of 150" in run("venv/bin/hpcal", "calibrate", "--out", name)
         for template in TEMPLATES:
             run("venv/bin/hpcal", "init", template, "--out", folder := f"{name}-{template}")

@@ -56,7 +56,7 @@ class EnsoRun:
         return grid.months_at(np.arange(1.0, len(self.nino) + 1)) / 12
 
     @staticmethod
-    def in_file(path: Path, verdict: str | None) -> "EnsoRun":
+    def in_file(path: Path, verdict: str | None) -> EnsoRun:
         """The first sound run that `simulate` or `predict` wrote there."""
         with hdf5.opened(path) as file:
             if "time" not in file or "calendar" not in file["time"].attrs:
@@ -68,7 +68,7 @@ class EnsoRun:
         return EnsoRun(f"run {member} of {path.name}", verdict, nino, sst)
 
     @staticmethod
-    def at_best(view: RunView) -> "EnsoRun":
+    def at_best(view: RunView) -> EnsoRun:
         """The model is run here and now, since that takes less time than reading its fields."""
         if not isinstance(settings := view.model, CzSettings):
             raise Missing("this is a figure of the cz model", is_beside_the_point=True)

@@ -18,8 +18,8 @@ from hpcal.store.inventory import RunFolder
 from hpcal.store.studies import Member, read_index
 from hpcal.tables.samples import read_sample
 
-Figures = dict[str, float]
-Range = dict[str, float]  # the mean, least and most over the seeds
+type Figures = dict[str, float]
+type Range = dict[str, float]  # the mean, least and most over the seeds
 
 
 @dataclass(frozen=True)

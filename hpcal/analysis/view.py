@@ -57,7 +57,7 @@ class RunView:
         self.chosen = [*dict.fromkeys(parameters)]
 
     @property
-    def finished(self) -> "RunView":
+    def finished(self) -> RunView:
         if not self.status.verdict:
             raise Missing(without_posterior(self.status))
         return self

@@ -9,7 +9,7 @@ array in C order.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import config, njit, types
@@ -17,10 +17,10 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Row: TypeAlias = Any  # a Vector, as kernels see it
-Record: TypeAlias = Any
-Field: TypeAlias = Any  # a 2-D array inside a Record
-Lowering: TypeAlias = tuple[Any, Callable[..., Any]]  # a signature and its code generator
+type Row = Any  # a Vector, as kernels see it
+type Record = Any
+type Field = Any  # a 2-D array inside a Record
+type Lowering = tuple[Any, Callable[..., Any]]  # a signature and its code generator
 
 FUSE = ("contract",)  # allows fused multiply-add, and no reordering
 HAS_AVX512 = "+avx512f" in (

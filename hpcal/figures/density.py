@@ -30,7 +30,7 @@ class Scale:
         marks: Sequence[float | None],
         is_logarithmic: bool,
         walls: Sequence[float] = (-np.inf, np.inf),
-    ) -> "Scale":
+    ) -> Scale:
         values = np.ravel([np.quantile(sample, [TAIL, 1 - TAIL]) for sample in samples])
         values = np.r_[values, [mark for mark in marks if mark is not None]]
         values = np.log(values[values > 0]) if is_logarithmic else values

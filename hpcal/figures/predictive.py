@@ -33,7 +33,7 @@ class Curves:
     x_label: str
     y_label: str
 
-    def at(self, places: Mask | slice, y_label: str | None = None) -> "Curves":
+    def at(self, places: Mask | slice, y_label: str | None = None) -> Curves:
         observed = np.r_[self.observed, np.full(len(self.x) - len(self.observed), np.nan)]
         own = self.x[places], self.runs[:, places], observed[places]
         return Curves(*own, self.x_label, y_label or self.y_label)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -23,8 +23,6 @@ from hpcal.methods import Plan
 from hpcal.observations.latent import Latent
 from hpcal.priors import Prior
 from hpcal.store.netcdf import check_parameter_names
-
-AnySection = TypeVar("AnySection", bound=Section)
 
 MOST_PARAMETERS = 200
 
@@ -139,7 +137,7 @@ class Tables(NamedTuple):
     origin: Origin
 
 
-JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Tables
+type JobSource = str | os.PathLike[str] | Mapping[str, Any] | Tables
 
 
 def read_tables(source: JobSource) -> Tables:
@@ -161,7 +159,9 @@ def validated(tables: dict[str, Any], origin: Origin) -> Job:
     return validated_as(Job, tables, origin)
 
 
-def validated_as(kind: type[AnySection], tables: dict[str, Any], origin: Origin) -> AnySection:
+def validated_as[AnySection: Section](
+    kind: type[AnySection], tables: dict[str, Any], origin: Origin
+) -> AnySection:
     try:
         return kind.model_validate(tables, context=origin.folder)
     except ValidationError as error:

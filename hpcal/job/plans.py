@@ -29,7 +29,7 @@ USUAL_DESIGN_ROUNDS = 12
 OPENING_SHARE = 1 / 3
 
 
-def kalman_plan(method: "MethodSettings", parameters: int) -> KalmanPlan:
+def kalman_plan(method: MethodSettings, parameters: int) -> KalmanPlan:
     ensemble, iterations = _sizes(method, parameters)
     runs, budget = ensemble * iterations, method.simulations or MOST_SIMULATIONS
     if runs > budget:
@@ -48,13 +48,13 @@ def kalman_plan(method: "MethodSettings", parameters: int) -> KalmanPlan:
     return KalmanPlan(ensemble, iterations, method.draws, **options)
 
 
-def _smallest_ensemble(method: "MethodSettings", parameters: int) -> int:
+def _smallest_ensemble(method: MethodSettings, parameters: int) -> int:
     if "uki" in (method.name, method.start):
         return 2 * parameters + 1
     return parameters + 1 if method.classic else 2
 
 
-def _sizes(method: "MethodSettings", parameters: int) -> tuple[int, int]:
+def _sizes(method: MethodSettings, parameters: int) -> tuple[int, int]:
     ensemble, iterations = method.ensemble, method.iterations
     if budget := method.simulations:
         usual = max(
@@ -73,7 +73,7 @@ def _sizes(method: "MethodSettings", parameters: int) -> tuple[int, int]:
     return ensemble, iterations or min(cap, MOST_SIMULATIONS // ensemble)
 
 
-def rounds_plan(method: "MethodSettings", parameters: int, learns_summary: bool) -> RoundsPlan:
+def rounds_plan(method: MethodSettings, parameters: int, learns_summary: bool) -> RoundsPlan:
     budget = method.simulations or USUAL_SIMULATIONS
     ensemble, iterations = _kalman_start(method, parameters, budget)
     smallest = RoundsPlan.smallest_round(parameters)
@@ -94,7 +94,7 @@ def rounds_plan(method: "MethodSettings", parameters: int, learns_summary: bool)
     return RoundsPlan(method.name, budget, rounds, method.draws, **options)
 
 
-def _kalman_start(method: "MethodSettings", parameters: int, budget: int) -> tuple[int, int]:
+def _kalman_start(method: MethodSettings, parameters: int, budget: int) -> tuple[int, int]:
     """The ensemble, and the most iterations."""
     if method.start != "eki":
         return 0, 0
@@ -106,7 +106,7 @@ def _kalman_start(method: "MethodSettings", parameters: int, budget: int) -> tup
     return ensemble, method.iterations or max(2, min(share // ensemble, KALMAN_ITERATIONS))
 
 
-def design_plan(method: "MethodSettings", parameters: int, latents: int) -> DesignPlan:
+def design_plan(method: MethodSettings, parameters: int, latents: int) -> DesignPlan:
     usual = max(FEWEST_USUALLY_DESIGNED, DESIGNED_PER_PARAMETER * parameters)
     budget = method.simulations or usual
     fewest, design = DesignPlan.fewest_runs(parameters), method.design or "adaptive"

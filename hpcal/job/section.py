@@ -1,7 +1,7 @@
 """What every table of a job file shares."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -103,8 +103,7 @@ Units = Annotated[
     Annotated[str, Field(max_length=40), AfterValidator(_on_one_line)] | None, Field(exclude=True)
 ]
 
-Item = TypeVar("Item")
-OneOrMore = Annotated[
+type OneOrMore[Item] = Annotated[
     list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 ]
 

@@ -39,7 +39,7 @@ class Study:
     reference: str | None
 
     @staticmethod
-    def of(source: Tables) -> "Study":
+    def of(source: Tables) -> Study:
         given, origin = source
         head = validated_as(
             _Head, {k: v for k, v in given.items() if k in _Head.model_fields}, origin

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from typing_extensions import TypeVar
 
 from hpcal.arrays import Floats, Integers, Mask
 from hpcal.covariance import Covariance
@@ -15,7 +14,7 @@ NOISE_FLOOR = 1e-6  # of an output's spread under the prior
 RUNS_FOR_FLOOR = 5000
 
 # How a method got on, for the figures: arrays by topic and name.
-Traces = dict[str, dict[str, Any]]
+type Traces = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -102,8 +101,7 @@ class DesignPlan:
         return parameters + 4
 
 
-Plan = KalmanPlan | RoundsPlan | DesignPlan
-AnyPlan = TypeVar("AnyPlan", bound=Plan, default=KalmanPlan)
+type Plan = KalmanPlan | RoundsPlan | DesignPlan
 
 
 def _no_rows() -> Floats:
@@ -126,13 +124,13 @@ class Stock:
 
 
 @dataclass(frozen=True)
-class Problem(Generic[AnyPlan]):
+class Problem[AnyPlan: Plan = KalmanPlan]:
     prior: Prior
     observed: Observed
     plan: AnyPlan
     stock: Stock = field(default_factory=Stock)
 
-    def with_noise_floor(self, first: "Runs") -> Self:
+    def with_noise_floor(self, first: Runs) -> Self:
         """An output without any error would squeeze the posterior down to rounding errors."""
         if not len(rows := np.flatnonzero(first.sound)[:RUNS_FOR_FLOOR]):
             return self
@@ -154,7 +152,7 @@ class Runs:
     def __len__(self) -> int:
         return len(self.theta)
 
-    def __getitem__(self, rows: slice | Mask | Integers) -> "Runs":
+    def __getitem__(self, rows: slice | Mask | Integers) -> Runs:
         return Runs(*(column[rows] for column in self._columns))
 
     @property
@@ -162,7 +160,7 @@ class Runs:
         return [column for column in vars(self).values() if column is not None]
 
     @staticmethod
-    def joined(batches: Sequence["Runs"]) -> "Runs":
+    def joined(batches: Sequence[Runs]) -> Runs:
         columns = zip(*(runs._columns for runs in batches), strict=True)
         return Runs(*map(np.concatenate, columns))
 

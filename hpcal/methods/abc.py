@@ -91,7 +91,7 @@ class _Ruler:
     scale: Floats  # of each varying output under the prior, noise included
 
     @staticmethod
-    def of(observed: Observed, sample: Runs) -> "_Ruler":
+    def of(observed: Observed, sample: Runs) -> _Ruler:
         summaries = sample.summary[usable(sample, observed)]
         varying = varying_outputs(summaries)
         low, high = np.quantile(summaries := summaries[:, varying], [0.25, 0.75], axis=0)

@@ -76,7 +76,7 @@ def _has_no_plane_yet(problem: Problem, batches: Sequence[Runs]) -> bool:
     plan = problem.plan
     if len(batches) * plan.ensemble >= min(plan.simulations, runs_to_rule_out(problem)):
         return False
-    return sum(batch.sound.sum() for batch in batches) <= len(problem.prior)
+    return sum(int(batch.sound.sum()) for batch in batches) <= len(problem.prior)
 
 
 def _take_in_batch(

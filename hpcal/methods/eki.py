@@ -39,7 +39,7 @@ def _absorb(state: State, view: View, steps_left: int, rng: np.random.Generator)
     if strength.any() and steps.any():
         held = np.sum((before.axes @ absorbed) ** 2)
         steps = steps * min(held / strength.sum(), 1) / steps.sum()
-    remaining = dt = max(1 - steps.sum(), 0)
+    remaining = dt = max(1 - float(steps.sum()), 0)
     needed = 1 + remaining * strength[0]
     if needed > (allowed := shrinkage(needed, steps_left)):
         dt = (allowed - 1) / strength[0]

@@ -29,13 +29,13 @@ class Errors:
     log_height: float = 0.0  # of the likelihood, against others on the same basis
     trust: float = 1.0  # a further power on the part of the likelihood that rests on S
 
-    def with_other(self, held_out: Floats) -> "Errors":
+    def with_other(self, held_out: Floats) -> Errors:
         """For the same combinations of outputs, with S from other runs."""
         noise = np.diag((1 - self.share).clip(ROUNDING))
         turn, share = _diagonalised(noise, held_out @ self.transform)
         return Errors(self.transform @ turn, share, held_out, np.linalg.slogdet(turn).logabsdet)
 
-    def noise_alone(self) -> "Errors":
+    def noise_alone(self) -> Errors:
         """As if S were 0."""
         transform = self.transform / np.sqrt((1 - self.share).clip(ROUNDING))
         return Errors(transform, np.zeros_like(self.share), np.zeros_like(self.held_out))

@@ -16,7 +16,7 @@ class Cloud:
     inverse: Floats  # (p, r)
 
     @staticmethod
-    def of(points: Floats) -> "Cloud":
+    def of(points: Floats) -> Cloud:
         centre, sd = points.mean(axis=0), points.std(axis=0)
         sd = np.where(sd > 0, sd, 1)
         _, sizes, directions = np.linalg.svd((points - centre) / sd, full_matrices=False)
@@ -25,7 +25,7 @@ class Cloud:
         sizes, directions = sizes[spanned] / np.sqrt(len(points) - 1), directions[spanned]
         return Cloud(centre, sizes[:, None] * directions * sd, (directions / sd).T / sizes)
 
-    def upright(self) -> "Cloud":
+    def upright(self) -> Cloud:
         """With the axes turned to lie as close as can be to the parameters' own."""
         if len(self.axes) < len(self.centre):
             return self
@@ -39,7 +39,7 @@ class Cloud:
         return self.centre + white @ self.axes
 
     @staticmethod
-    def standard(dimensions: int) -> "Cloud":
+    def standard(dimensions: int) -> Cloud:
         return Cloud(np.zeros(dimensions), np.eye(dimensions), np.eye(dimensions))
 
     def distance(self, points: Floats) -> Floats:

@@ -82,7 +82,7 @@ def check_fit(
     runs, share = len(errors.held_out), errors.share
     held_out = errors.held_out[np.arange(max(runs, NULL_DRAWS)) % runs]
     sound = held_out + observed.noise.draw(rng, len(held_out))
-    certainty = runs / max(share.mean(), 1e-3)
+    certainty = runs / max(float(share.mean()), 1e-3)
 
     # Each held-out run is scored against an S from which it is removed (Sherman-Morrison).
     own, white = held_out @ errors.transform, sound @ errors.transform
@@ -105,7 +105,8 @@ def check_fit(
         key=lambda test: test[0] / test[1],
     )
     seen, null = tests[0]
-    allowed = len(share) * runs / max(runs - share.sum(), 1) * fdtri(len(share), certainty, LEVEL)
+    freedom = max(runs - float(share.sum()), 1)
+    allowed = len(share) * runs / freedom * fdtri(len(share), certainty, LEVEL)
     failed = misfit > threshold
     is_doubtful = not failed and bool(
         np.median(seen) > max(allowed, np.quantile(null, FREAK_LEVEL))

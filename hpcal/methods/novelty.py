@@ -42,7 +42,7 @@ class _Gaussian:
     explained: Floats  # (k,): the components' share of the variance along each
 
     @staticmethod
-    def of(noise: Covariance, runs: Floats) -> "_Gaussian":
+    def of(noise: Covariance, runs: Floats) -> _Gaussian:
         count, outputs = runs.shape
         rank = min(outputs, count // RUNS_PER_COMPONENT, MOST_COMPONENTS)
         if outputs < count:
@@ -110,7 +110,7 @@ class _Reference:
     gaussian: _Gaussian
 
     @staticmethod
-    def of(noise: Covariance, summaries: Floats) -> "_Reference":
+    def of(noise: Covariance, summaries: Floats) -> _Reference:
         centre = summaries.mean(axis=0)
         rounding = (ROUNDING * centre) ** 2 + 1e-100
         scale = np.sqrt(summaries.var(axis=0) + noise.variances + rounding)
@@ -191,7 +191,7 @@ class Novelty:
     runs: int
 
     @staticmethod
-    def of(noise: Covariance, summaries: Floats, rng: np.random.Generator) -> "Novelty":
+    def of(noise: Covariance, summaries: Floats, rng: np.random.Generator) -> Novelty:
         """`summaries` is (n, d): of sound runs, without the noise."""
         most = most_runs(summaries.shape[1])
         summaries = summaries[rng.permutation(len(summaries))[:most]].astype(float, copy=False)
@@ -236,7 +236,7 @@ class Novelty:
         assert reference
         point = reference.standardised(observed.values)
         if is_beyond[1:3].any():
-            bar = self.thresholds[1:3][is_beyond[1:3]].min()
+            bar = float(self.thresholds[1:3][is_beyond[1:3]].min())
             outputs, offsets, sds = reference.gaussian.faults(point, bar)
         else:
             outputs, offsets, sds = reference.faults_beside(point)

@@ -10,14 +10,12 @@ packed, so a state should hold a copy instead.
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from types import MappingProxyType, NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 # The metadata of a field that only saves time. It comes back as its default.
 DERIVED = MappingProxyType({"derived": True})
-
-State = TypeVar("State")
 
 
 def flatten(state: Any) -> dict[str, Any]:
@@ -25,7 +23,7 @@ def flatten(state: Any) -> dict[str, Any]:
     return dict(_entries(state, ""))
 
 
-def restore(kind: type[State], flat: Mapping[str, Any]) -> State:
+def restore[State](kind: type[State], flat: Mapping[str, Any]) -> State:
     """The inverse of `flatten`. Keys that are not the state's are ignored."""
     return _rebuilt(kind, "", flat)
 
@@ -57,7 +55,7 @@ def _rebuilt(kind: Any, key: str, flat: Mapping[str, Any]) -> Any:
         return flat[key]
     if (transposed := _child(key, "transposed")) in flat:
         return flat[transposed].T
-    if get_origin(kind) in (Union, UnionType):
+    if isinstance(kind, UnionType):
         kind = next(option for option in get_args(kind) if option is not NoneType)
     if get_origin(kind) is tuple:
         kinds = get_args(kind)

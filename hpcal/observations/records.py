@@ -53,7 +53,7 @@ def _within_period(
     order = np.argsort(dates.order, kind="stable")
     for row in order[1:][np.diff(dates.order[order]) == 0]:
         line = f"line {series.lines[row]}: " if series.lines else ""
-        raise ValueError(f"{line}{_date(dates, row, dates.days.max() > 1)} comes twice")
+        raise ValueError(f"{line}{_date(dates, row, int(dates.days.max()) > 1)} comes twice")
     is_chosen = _chosen(dates, np.isfinite(values).sum(axis=(0, 2)) > 0, settings)
     rows = order[is_chosen[order]]
     if not (step := dates.step):
@@ -77,7 +77,7 @@ def _within_period(
 def _chosen(dates: Dates, has_value: Mask, settings: ObservationSettings) -> Mask:
     """Unless the job says otherwise, a monthly or yearly record runs from value to value."""
     months, step, valid = dates.months, dates.step, dates.months[has_value]
-    span = f"{month_name(valid.min())}..{month_name(valid.max())}"
+    span = f"{month_name(int(valid.min()))}..{month_name(int(valid.max()))}"
     is_chosen = np.ones(len(months), bool)
     for key, given, sign, last_day in (
         ("start", settings.start, 1, 1),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from hpcal.store.posterior import StoredPosterior, is_answer, write_posterior
 from hpcal.store.record import required_record
 
 # The values, or an [observations] table.
-Observations: TypeAlias = Sequence[float] | Floats | Mapping[str, Any]
+type Observations = Sequence[float] | Floats | Mapping[str, Any]
 
 MOST_NOISE = 1.15  # against the sd that the network was trained with
 

@@ -50,7 +50,7 @@ class ChildModel:
             fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
         try:
             self._ask(self.build, None)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise HpcalError(f"while loading the model, its process {fate(self.close())}") from None
 
     def run(
@@ -60,7 +60,7 @@ class ChildModel:
             self.start()
             try:
                 return self._ask((theta, rng, fields), self.timeout)
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 # A kill from outside says nothing of the parameters, unless it happens again.
                 if (status := self.close()) not in _FROM_OUTSIDE:
                     break
@@ -72,7 +72,7 @@ class ChildModel:
             if not self.connection.poll(seconds):
                 raise overdue(seconds)
             answer = self.connection.recv()
-        except (FailedRun, KeyboardInterrupt):
+        except FailedRun, KeyboardInterrupt:
             self.close(patience=0)
             raise
         if isinstance(answer, BaseException):

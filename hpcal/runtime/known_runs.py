@@ -42,7 +42,7 @@ class KnownRuns:
     waiting: list[Floats]  # the parameters of runs that have been asked for
 
     @staticmethod
-    def of(folder: RunFolder) -> "KnownRuns":
+    def of(folder: RunFolder) -> KnownRuns:
         known = KnownRuns([], [], [])
         for index in sorted({*folder.gathered(), *folder.under_way()}):
             with suppress(Damaged):

@@ -44,7 +44,7 @@ class Prediction:
     runs: int
     failed: int
 
-    def open(self) -> "xarray.Dataset":
+    def open(self) -> xarray.Dataset:
         import xarray
 
         return xarray.open_dataset(self.file, engine="h5netcdf")

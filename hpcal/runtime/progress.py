@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,9 @@ from tqdm import tqdm
 
 LINE_EVERY = 10.0  # seconds
 _LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun")
+
+# Its own lock is a named semaphore, which starts a tracker process and warns after a kill.
+tqdm.set_lock(threading.RLock())
 
 
 def _on_terminal() -> bool:

@@ -1,6 +1,7 @@
 """The ranks of an MPI job: they start, stop and end as one."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +21,7 @@ from hpcal.errors import BadInput, HpcalError, Stopped, ending
 LISTEN_EVERY = 0.1  # seconds
 _RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_NUMBERS = ("PMI_RANK", "PMIX_RANK")
+_MPICH_SEGMENT = re.compile(r"/dev/shm/mpich_shm_\w+$", re.MULTILINE)
 
 
 def _mpi() -> Any:
@@ -81,6 +84,14 @@ def _await(request: Any) -> None:
         time.sleep(pause := min(2 * pause, 0.005))
 
 
+def unlink_shared_memory() -> None:
+    """Once every rank has mapped it. MPICH 5 names its segment after the job, and removes it only
+    at a clean end. A requeued job would find the old one, and hang in MPI_Init.
+    """
+    for path in set(_MPICH_SEGMENT.findall(Path("/proc/self/maps").read_text(errors="replace"))):
+        Path(path).unlink(missing_ok=True)
+
+
 @contextmanager
 def serving() -> Iterator[Executor | None]:
     """Rank 0 gets the executor. The others serve it, and then get None, or raise as rank 0 did."""
@@ -88,6 +99,7 @@ def serving() -> Iterator[Executor | None]:
 
     ranks, request = _mpi().COMM_WORLD.Idup()
     _await(request)
+    unlink_shared_memory()
     _share_cores(ranks)
     sys.excepthook = _report_once
     failure = None

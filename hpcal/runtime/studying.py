@@ -40,7 +40,7 @@ def calibrate(
         return (status if isinstance(work, Calibrations) else summary)(work.folder.path)
 
 
-def planned(job: JobSource, out: str | os.PathLike[str] | None) -> "Calibration | Calibrations":
+def planned(job: JobSource, out: str | os.PathLike[str] | None) -> Calibration | Calibrations:
     tables, path = read_tables(job), run_folder(job, out).path
     return Calibrations(tables, path) if "study" in tables.given else Calibration(tables, path)
 

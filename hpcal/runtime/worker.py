@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TypeAlias
 
 from hpcal import stop
 from hpcal.arrays import Floats
@@ -26,7 +25,7 @@ LONGEST_REASON = 1000
 SIGNAL_LAG = 0.2  # seconds by which a signal may reach the model's own programs before this one
 
 # For members that repeat one of another run: its seed, batch and member.
-Streams: TypeAlias = Mapping[int, tuple[int, int, int]]
+type Streams = Mapping[int, tuple[int, int, int]]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Ranks:
     radial: Floats  # (trials,): by the Mahalanobis distance from the draws' mean
 
     @staticmethod
-    def of(names: list[str], truths: Floats, draws: list[Floats], seed: int) -> "Ranks":
+    def of(names: list[str], truths: Floats, draws: list[Floats], seed: int) -> Ranks:
         """`truths` is (trials, quantities), and each trial's draws are (any, quantities)."""
         rows = [
             _ranks(truth, own, generator(seed, Stage.SCORES, number))
@@ -96,7 +96,7 @@ class _Limits:
     spreads: tuple[float, float]
 
     @staticmethod
-    def of(trials: int, quantities: int) -> "_Limits":
+    def of(trials: int, quantities: int) -> _Limits:
         level = FALSE_ALARMS / (3 * quantities + 3)
         low, high = np.sqrt(
             scipy.stats.chi2.ppf([level / 2, 1 - level / 2], trials - 1) / (trials - 1)
@@ -106,7 +106,8 @@ class _Limits:
 
     def is_shifted(self, scores: Floats) -> bool:
         """Against their own spread where that is wide, so that a narrow posterior is not blamed."""
-        return bool(abs(scores.mean()) > max(self.errors * max(scores.std(ddof=1), 1), LEAST_SHIFT))
+        spread = max(float(scores.std(ddof=1)), 1)
+        return bool(abs(scores.mean()) > max(self.errors * spread, LEAST_SHIFT))
 
     def is_uneven(self, ranks: Floats) -> bool:
         test = scipy.stats.kstest(ranks, "uniform")

@@ -41,7 +41,7 @@ def reading_some(path: Path, names: Container[str]) -> Iterator[h5py.File]:
         with opened(path) as file:
             skipped = [each.id for name, each in file.items() if name not in names]
             spans = [(each.get_offset(), each.get_storage_size()) for each in skipped]
-    except (OSError, KeyError, RuntimeError, AttributeError):
+    except OSError, KeyError, RuntimeError, AttributeError:
         verify(path)
         raise
     edges = sorted(x for start, length in spans if length for x in (start, start + length))

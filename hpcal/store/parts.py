@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from hpcal.store.files import checksum
 from hpcal.store.inventory import output_length, part_name, part_paths
 from hpcal.store.seals import glance
 
-Layout: TypeAlias = dict[str, tuple[str, list[int]]]  # each array's type, and its shape in one run
+type Layout = dict[str, tuple[str, list[int]]]  # each array's type, and its shape in one run
 
 
 @dataclass(slots=True)

@@ -43,8 +43,8 @@ class StoredPosterior:
 
     @staticmethod
     def of(
-        result: "Conclusion", record: Record, prior: "Prior", truth: Mapping[str, float]
-    ) -> "StoredPosterior":
+        result: Conclusion, record: Record, prior: Prior, truth: Mapping[str, float]
+    ) -> StoredPosterior:
         names, latents = prior.names, record.job.get("latent", [])
         figures = result.by_parameter
         if "best_fit" not in figures:
@@ -83,8 +83,8 @@ def _commonest(draws: Floats) -> float:
 def write_posterior(
     path: Path,
     record: Record,
-    result: "Conclusion",
-    prior: "Prior",
+    result: Conclusion,
+    prior: Prior,
     truth: Mapping[str, float],
     **facts: Any,
 ) -> None:
@@ -151,7 +151,7 @@ def read_posterior(path: Path) -> StoredPosterior:
         )
 
 
-def read_groups(path: Path) -> "Traces":
+def read_groups(path: Path) -> Traces:
     """The method's traces, and the draws of the `prior`."""
     with hdf5.reading(path) as file:
         return {

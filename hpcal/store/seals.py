@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from hpcal.errors import Damaged, HpcalError
 
@@ -23,7 +23,7 @@ _FOOTER = b"\nhpcal seal %010d %08x\n"  # the length and the checksum of the sea
 _FOOTER_PATTERN = re.compile(rb"\nhpcal seal (\d{10}) ([0-9a-f]{8})\n")
 _FOOTER_SIZE = len(_FOOTER % (0, 0))
 
-Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+type Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def _block_checksum(path: Path, size: int, start: int) -> int:

@@ -47,12 +47,12 @@ class Labels:
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by variable
     findings: Mapping[str, str] = field(default_factory=dict)  # of the whole file
 
-    def with_units(self, units: Mapping[str, str]) -> "Labels":
+    def with_units(self, units: Mapping[str, str]) -> Labels:
         """The stated ones, by a parameter's name or as `output`."""
         stated = {n: {**self.attributes.get(n, {}), **described(n, u)} for n, u in units.items()}
         return replace(self, attributes={**self.attributes, **stated})
 
-    def of_run(self, record: "Record", findings: Mapping[str, str]) -> "Labels":
+    def of_run(self, record: Record, findings: Mapping[str, str]) -> Labels:
         """With those of what a calibration stores beside the output."""
         observed, coordinates = record.observed, {**self.coordinates}
         coordinates["statistic"] = "statistic", observed.names
@@ -75,7 +75,7 @@ def holds_runs(path: Path) -> bool:
             return (
                 np.bytes_(file.attrs.get("source", b"")).startswith(b"hpcal") and "output" in file
             )
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return False
 
 

@@ -57,7 +57,7 @@ def read_npy(path: Path, columns: Sequence[Name], key: str) -> NDArray[np.float6
 
 
 @contextmanager
-def opened_netcdf(path: Path) -> Iterator["netCDF4.Dataset"]:
+def opened_netcdf(path: Path) -> Iterator[netCDF4.Dataset]:
     """From memory, since the library would read zeros past the end of a classic file."""
     import netCDF4
 
@@ -68,19 +68,19 @@ def opened_netcdf(path: Path) -> Iterator["netCDF4.Dataset"]:
     try:
         with netCDF4.Dataset(path, memory=content) as file:
             yield file
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         raise ValueError("is cut short, or is no netCDF file") from None
 
 
-def _variables(group: "netCDF4.Dataset") -> Iterator["netCDF4.Variable"]:
+def _variables(group: netCDF4.Dataset) -> Iterator[netCDF4.Variable]:
     yield from group.variables.values()
     for child in group.groups.values():
         yield from _variables(child)
 
 
 def chosen_variables(
-    file: "netCDF4.Dataset", wanted: Sequence[Name], key: str
-) -> list["netCDF4.Variable"]:
+    file: netCDF4.Dataset, wanted: Sequence[Name], key: str
+) -> list[netCDF4.Variable]:
     """Coordinates, and their bounds, count only where they are asked for."""
     numeric = [each for each in _variables(file) if getattr(each.dtype, "kind", "") in tuple("fiu")]
     helpers = {name for each in numeric for name in each.dimensions}
@@ -96,6 +96,6 @@ def chosen_variables(
     return variables
 
 
-def values_of(variable: "netCDF4.Variable") -> NDArray[np.float64]:
+def values_of(variable: netCDF4.Variable) -> NDArray[np.float64]:
     """Unpacked, with NaN for what is unwritten, marked as missing or out of its valid range."""
     return np.ma.filled(np.ma.asarray(variable[...]).astype(float), np.nan)

@@ -34,11 +34,11 @@ class Dates:
     are_seasons: bool = False
 
     @classmethod
-    def of_months(cls, months: Floats | Integers) -> "Dates":
+    def of_months(cls, months: Floats | Integers) -> Dates:
         return cls(months.astype(int), np.ones(len(months)))
 
     @classmethod
-    def of_times(cls, times: pd.Series) -> "Dates":
+    def of_times(cls, times: pd.Series) -> Dates:
         fraction = (times - times.dt.normalize()) / pd.Timedelta(days=1)
         months = 12 * times.dt.year + times.dt.month - 1
         return cls(months.to_numpy(int), (times.dt.day + fraction).to_numpy())

@@ -33,7 +33,7 @@ class _Shape:
     value_columns: list[int]
 
     @classmethod
-    def of(cls, rows: list[list[str]]) -> "_Shape":
+    def of(cls, rows: list[list[str]]) -> _Shape:
         votes: Counter[tuple[int, int]] = Counter()
         for row in reversed(sample := sampled(rows)):
             if values := sum(map(is_value, row)):

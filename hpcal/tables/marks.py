@@ -50,7 +50,7 @@ def without_marks(values: Floats, declared: Sequence[float], stated: list[float]
     if (sizes[sizes > 0] < 1e12).any() and not ((sizes >= 1e12) & (sizes <= _BEYOND_ALL)).any():
         is_usual |= np.isfinite(values) & (sizes > _BEYOND_ALL)
     others = values[~(is_usual | is_possible | np.isnan(values))]
-    low, high = (others.min(), others.max()) if len(others) else (0, 0)
+    low, high = (float(others.min()), float(others.max())) if len(others) else (0, 0)
     beyond, is_lone_negative = np.maximum(low - values, values - high), (values < 0) & (low >= 0)
     is_apart = (beyond > high - low) | is_lone_negative
     is_far = (beyond > max(high - low, min(abs(low), abs(high)) / 2)) | (

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
 
 from hpcal.errors import guess
 from hpcal.tables.cells import listed, loosely
@@ -12,7 +11,7 @@ MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "
 # Each stands for its middle month.
 SEASONS = "djf", "jfm", "fma", "mam", "amj", "mjj", "jja", "jas", "aso", "son", "ond", "ndj"
 _ENDINGS = "uary", "ruary", "ch", "il", "", "e", "y", "ust", "t(?:ember)?", "ober", "ember", "ember"
-MONTH_NAME = "|".join([*map("{}(?:{})?".format, MONTHS, _ENDINGS), *SEASONS])
+MONTH_NAME = "|".join([*map("{}(?:{})?".format, MONTHS, _ENDINGS, strict=True), *SEASONS])
 
 YEAR_NAMES = {"year", "years", "yr", "yyyy", "yy"}
 MONTH_NAMES = {"month", "months", "mon", "mo", "mm", "mth", "seas", "season"}
@@ -22,8 +21,7 @@ MINUTE_NAMES = {"minute", "minutes", "min"}
 DATE_NAMES = {"date", "datetime", "time", "timestamp", "yyyymm", "yearmonth", "yyyymmdd"}
 TIME_NAMES = YEAR_NAMES | MONTH_NAMES | DAY_NAMES | DATE_NAMES
 
-Name: TypeAlias = str | int  # a number counts the columns from 1
-Choice = TypeVar("Choice")
+type Name = str | int  # a number counts the columns from 1
 
 
 class BadChoice(ValueError):
@@ -55,7 +53,9 @@ def named_columns(header: Sequence[str], columns: Sequence[int]) -> dict[Name, i
     return choices
 
 
-def choose(choices: Mapping[Name, Choice], wanted: Sequence[Name], key: str) -> list[Choice]:
+def choose[Choice](
+    choices: Mapping[Name, Choice], wanted: Sequence[Name], key: str
+) -> list[Choice]:
     """`key` is the job's, such as observations.column."""
     names = [*map(str, choices)]
     if not choices:
@@ -70,7 +70,7 @@ def _bare(name: str) -> str:
     return loosely(re.split(r"[(\[]|\s+missing value", name)[0])
 
 
-def _chosen(choices: Mapping[Name, Choice], name: Name, key: str) -> Choice:
+def _chosen[Choice](choices: Mapping[Name, Choice], name: Name, key: str) -> Choice:
     if isinstance(name, int) and name - 1 in choices.values() and str(name) not in choices:
         return next(choice for choice in choices.values() if choice == name - 1)
     for spelt, own in (

@@ -187,7 +187,7 @@ def _netcdf_dates(time: Any, bounds: Any) -> Dates:
     stamps = xarray.Variable("time", numbers, {"units": units, "calendar": calendar})
     try:
         times = xarray.coders.CFDatetimeCoder(use_cftime=True).decode(stamps).values
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(f"cannot read times in {units!r} of the calendar {calendar}") from None
     days = [t.day + (3600 * t.hour + 60 * t.minute + t.second) / 86400 for t in times]
     return Dates(np.array([12 * t.year + t.month - 1 for t in times]), np.array(days))

@@ -39,30 +39,30 @@ def _not_drawn(missing: dict[str, str]) -> list[str]:
     ]
 
 
-def plots_text(plots: "Plots") -> str:
+def plots_text(plots: Plots) -> str:
     lines = _first(plots.status) if plots.status else []
     return "\n".join(
         [*lines, *(f"wrote {x}" for x in plots.files.values()), *_not_drawn(plots.missing)]
     )
 
 
-def report_text(report: "Report") -> str:
+def report_text(report: Report) -> str:
     return "\n".join([*_first(report.status), f"wrote {report.file}", *_not_drawn(report.missing)])
 
 
-def export_text(export: "Export") -> str:
+def export_text(export: Export) -> str:
     what = export.what.replace("best", "best parameters")
     return "\n".join(
         [*_first(export.status), f"wrote the {what} ({export.count}) to {export.file}"]
     )
 
 
-def prediction_text(prediction: "Prediction") -> str:
+def prediction_text(prediction: Prediction) -> str:
     counts = f"runs: {prediction.runs}, failed: {prediction.failed}"
     return "\n".join([*_first(prediction.status), f"{prediction.file}; {counts}"])
 
 
-def cost_text(cost: "Cost") -> str:
+def cost_text(cost: Cost) -> str:
     kind = "answers of the network" if cost.reuses_network else "calibrations"
     text = f"{cost.trials} {kind} and " * bool(cost.trials) + f"up to {cost.runs} model runs"
     if cost.worker_seconds:
@@ -72,7 +72,7 @@ def cost_text(cost: "Cost") -> str:
     )
 
 
-def check_text(check: "Check") -> str:
+def check_text(check: Check) -> str:
     lines, ranks, runs = verdict_lines(check.status), check.calibration, check.predictive
     enough = f"A verdict takes --trials {check.enough_trials}: {cost_text(check.cost_of_enough)}."
     if not (ranks and runs):
@@ -114,7 +114,7 @@ def _range_text(own: dict[str, float] | None, digits: int = 3) -> str:
     return mean if least == most else f"{mean} ({least} to {most})"
 
 
-def _study_row(setting: "Setting", is_single: bool) -> dict[str, str]:
+def _study_row(setting: Setting, is_single: bool) -> dict[str, str]:
     figures, parameters = setting.figures, [*setting.parameters.values()]
     row = {
         "setting": setting.name,
@@ -138,7 +138,7 @@ def _study_row(setting: "Setting", is_single: bool) -> dict[str, str]:
     return row
 
 
-def _study_text(study: "StudyResult") -> str:
+def _study_text(study: StudyResult) -> str:
     is_single = len({name for setting in study.settings for name in setting.parameters}) == 1
     rows = [_study_row(setting, is_single) for setting in study.settings]
     keys = [*dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)]
@@ -149,7 +149,7 @@ def _study_text(study: "StudyResult") -> str:
     )
 
 
-def comparison_text(compared: "Compared | StudyResult") -> str:
+def comparison_text(compared: Compared | StudyResult) -> str:
     if hasattr(compared, "settings"):
         return _study_text(cast("StudyResult", compared))
     compared = cast("Compared", compared)

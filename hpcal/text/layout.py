@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-Rows = list[list[str]]  # the first is the header
+type Rows = list[list[str]]  # the first is the header
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]).rstrip()
         for name, *cells in rows
     ]
 

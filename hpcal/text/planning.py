@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 OUTPUTS_SHOWN = 16
 
 
-def design_text(design: "Design") -> str:
+def design_text(design: Design) -> str:
     if design.summary:
         return summary_text(design.summary)
     count, status = design.to_dict()["runs_to_make"], design.status
@@ -31,7 +31,7 @@ def design_text(design: "Design") -> str:
     return "\n".join(lines)
 
 
-def dry_run_text(run: "DryRun") -> str:
+def dry_run_text(run: DryRun) -> str:
     values = ", ".join(f"{name} = {value:.4g}" for name, value in run.parameters.items())
     lines = [f"Observations: {run.observations}.", f"One run at {values} took {run.seconds:.3g} s."]
     lines += [f"Its folder is {run.folder}."] * bool(run.folder)

@@ -23,7 +23,7 @@ def exported(run, name, what=None):
 
 def test_draws_come_back_exactly(cubic):
     summary = hpcal.summary(cubic)
-    table = pd.read_csv(exported(cubic, "draws.csv"), float_precision="round_trip")
+    table = pd.read_csv(exported(cubic, "draws.csv"))
     assert np.array_equal(table[[*"abcd"]], draws_of(summary))
     data = xarray.load_dataset(exported(cubic, "draws.nc"))
     assert np.array_equal(data["c"], summary.draws["c"])

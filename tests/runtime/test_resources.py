@@ -1,6 +1,9 @@
 """What the ranks ask of their cores, and of the compiler."""
 
+import mmap
+import os
 import time
+from pathlib import Path
 
 import pytest
 import threadpoolctl
@@ -10,6 +13,7 @@ from support import SHORT_TWIN, run_command
 from watched import ranks_of
 
 from hpcal.methods import eki
+from hpcal.runtime.ranks import unlink_shared_memory
 
 # Notes each compilation, and leaves Numba no folder for its cache.
 COUNTING = """
@@ -66,3 +70,14 @@ def test_the_kernel_is_compiled_once_for_a_job_that_can_cache_nothing(tmp_path):
     run_command(*words, tmp_path / "b.nc")
     first, second = (xarray.load_dataset(tmp_path / name)["output"] for name in ("a.nc", "b.nc"))
     assert first.equals(second)
+
+
+def test_mpichs_segment_loses_its_name_but_not_its_contents_and_other_jobs_keep_theirs():
+    ours, theirs = (Path(f"/dev/shm/mpich_shm_{os.getpid():x}_{node}") for node in range(2))
+    for path in ours, theirs:
+        path.write_bytes(b"queue")
+    with ours.open("r+b") as file, mmap.mmap(file.fileno(), 0) as segment:
+        unlink_shared_memory()
+        assert segment[:] == b"queue"
+    theirs.unlink()
+    assert not ours.exists()

@@ -24,7 +24,7 @@ class Sites:
     explained: Tensor  # (..., m, n): the kernel against the runs, less what those share
     variance: Tensor  # (..., m): of a new run, with its scatter
 
-    def __getitem__(self, rows: slice | Tensor) -> "Sites":
+    def __getitem__(self, rows: slice | Tensor) -> Sites:
         return Sites(self.white[rows], self.explained[rows], self.variance[rows])
 
 
@@ -42,7 +42,7 @@ class Belief:
     noise: Floats  # (k,) variances
 
     @staticmethod
-    def of(emulator: Emulator, noise: Floats) -> "Belief":
+    def of(emulator: Emulator, noise: Floats) -> Belief:
         cloud, inputs = emulator.cloud, emulator.inputs
         if isinstance(emulator, ProcessEmulator):
             return Belief(emulator.process, cloud, inputs, emulator.inverse_factor, noise)
@@ -50,11 +50,11 @@ class Belief:
         return Belief(process, cloud, inputs, process.inverse_factor(inputs), noise)
 
     @staticmethod
-    def without_runs(process: Process, dimensions: int, noise: Floats) -> "Belief":
+    def without_runs(process: Process, dimensions: int, noise: Floats) -> Belief:
         cloud = Cloud.standard(dimensions)
         return Belief(process, cloud, np.empty((0, dimensions)), np.empty((0, 0)), noise)
 
-    def given(self, points: Floats) -> "Belief":
+    def given(self, points: Floats) -> Belief:
         """After runs there too, whatever their results."""
         inputs = np.concatenate([self.inputs, self.cloud.whiten(points)])
         return Belief(

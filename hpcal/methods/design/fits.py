@@ -47,7 +47,7 @@ class Fits:
     latents: Latents | None = field(default=None, metadata=DERIVED)
 
     @staticmethod
-    def begun(dimensions: int) -> "Fits":
+    def begun(dimensions: int) -> Fits:
         return Fits(Patch(Mixture.standard(dimensions)))
 
     @property
@@ -55,7 +55,7 @@ class Fits:
         assert self.search
         return self.search.walkers.points
 
-    def trained(self, problem: Problem[DesignPlan], runs: Runs) -> "Fits":
+    def trained(self, problem: Problem[DesignPlan], runs: Runs) -> Fits:
         """A step further. After a restart, this rebuilds what was finished."""
         patch = self.patch
         if not patch.surrogate:
@@ -70,7 +70,7 @@ class Fits:
                 return fits
         return replace(fits, surrogate=(self.reading or WHILE_CHOOSING).of(patch.surrogate))
 
-    def read(self, rng: np.random.Generator) -> "Fits":
+    def read(self, rng: np.random.Generator) -> Fits:
         """With the reading that the runs near the posterior bear out."""
         surrogate, particles = self.patch.surrogate, self.particles
         assert surrogate

@@ -24,7 +24,7 @@ class Latents:
     emulator: Emulator | None
 
     @staticmethod
-    def trained(surrogate: Surrogate, training: Training) -> tuple[Training, "Latents | None"]:
+    def trained(surrogate: Surrogate, training: Training) -> tuple[Training, Latents | None]:
         """One step, as in `train`."""
         values, varies = Latents(surrogate, None)._values
         if not varies.any():
@@ -66,7 +66,7 @@ class Latents:
             )
             own = rng.standard_normal((len(rows), len(root))) @ root
             own /= np.sqrt(rng.chisquare(len(errors) - 1, (len(rows), 1)))
-            result[np.ix_(rows, varies)] = mean + np.sqrt(variance)[:, None] * (shared + own)
+            result[rows[:, None], varies] = mean + np.sqrt(variance)[:, None] * (shared + own)
         return result
 
     def _given_outputs(

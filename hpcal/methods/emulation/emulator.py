@@ -35,7 +35,7 @@ class Emulator:
     held_out_scale: Floats  # (n,): the variance of that prediction, in the kernel's units
 
     @staticmethod
-    def flat(cloud: Cloud, white: Floats, plane: Plane) -> "Emulator":
+    def flat(cloud: Cloud, white: Floats, plane: Plane) -> Emulator:
         """From runs: their whitened inputs, and the plane through their outputs."""
         scale = 1 / (1 - leverage(white, len(white))).clip(1e-3)
         return Emulator(cloud, white, np.vstack([plane.level, plane.slope]), plane.held_out, scale)
@@ -90,7 +90,7 @@ class ProcessEmulator(Emulator):
     inverse_factor: Floats  # (n, n), lower triangular
 
     @staticmethod
-    def of(process: Process, cloud: Cloud, white: Floats, plane: Plane) -> "ProcessEmulator":
+    def of(process: Process, cloud: Cloud, white: Floats, plane: Plane) -> ProcessEmulator:
         inverse = process.inverse_factor(white)
         dual = inverse.T @ (inverse @ plane.residuals)
         scale = 1 / np.square(inverse).sum(axis=0)

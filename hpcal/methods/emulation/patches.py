@@ -57,7 +57,7 @@ class Patch:
 
     def trained(
         self, problem: Problem[Any], batches: Sequence[Runs], most: int, among: int
-    ) -> "Patch":
+    ) -> Patch:
         """A step further toward a surrogate. After a restart, this rebuilds one that was finished.
 
         It is one `among` so many patches, and at first learns from `most` runs at most.
@@ -79,7 +79,7 @@ class Patch:
             return patch._past_the_jumps(core, surrogate)
         return replace(patch, surrogate=surrogate)
 
-    def _past_the_jumps(self, core: Selection, rough: Surrogate) -> "Patch":
+    def _past_the_jumps(self, core: Selection, rough: Surrogate) -> Patch:
         """Jumps that lie away from all the better runs need not widen the posterior."""
         assert self.selection
         training, emulator = train(core.examples, self.core_training)
@@ -90,7 +90,7 @@ class Patch:
         chosen = smooth.cut_by(self.selection.examples) if is_exact else rough
         return replace(self, core_training=training, surrogate=chosen)
 
-    def searched(self, count: int, widening: Widening, rng: np.random.Generator) -> "Patch":
+    def searched(self, count: int, widening: Widening, rng: np.random.Generator) -> Patch:
         """A step further toward `count` particles."""
         assert self.surrogate
         widening = replace(widening, likelihood_power=self.power)

@@ -61,4 +61,6 @@ def next_patches(
 def _spread_over(modes: list[Floats], count: int, rng: np.random.Generator) -> Floats:
     """`count` points, in random order, of which each mode has an equal share."""
     shares = map(len, np.array_split(range(count), len(modes)))
-    return rng.permutation(np.concatenate([*map(partial(population, rng=rng), modes, shares)]))
+    return rng.permutation(
+        np.concatenate([*map(partial(population, rng=rng), modes, shares, strict=True)])
+    )

@@ -25,7 +25,7 @@ class Posterior:
     surrogates: list[Surrogate]
 
     @staticmethod
-    def of(patches: Sequence[Patch]) -> "Posterior":
+    def of(patches: Sequence[Patch]) -> Posterior:
         surrogates = [patch.surrogate for patch in patches if patch.surrogate]
         return Posterior(comparable(surrogates) if len(surrogates) > 1 else surrogates)
 
@@ -63,7 +63,7 @@ class Posterior:
     def covers(self, points: Floats) -> bool:
         """Whether the points lie among the emulators' runs."""
         strays = sum(each.strays(points[rows]).sum() for each, rows in self._shared_out(points))
-        return strays <= MOST_STRAYS * len(points)
+        return bool(strays <= MOST_STRAYS * len(points))
 
     def diagnostics(self, points: Floats) -> dict[str, float]:
         shares = [each.error_share(points[rows]) for each, rows in self._shared_out(points)]

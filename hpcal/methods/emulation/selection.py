@@ -47,7 +47,7 @@ class Selection:
     @staticmethod
     def within(
         problem: Problem[Any], batches: Sequence[Runs], region: Mixture, fewest: int, most: int
-    ) -> "Selection":
+    ) -> Selection:
         """The latest runs in and around the region. If those are too few, the nearest."""
         runs = latest_runs(batches)
         sound = runs[usable(runs, problem.observed)]
@@ -56,7 +56,7 @@ class Selection:
         return Selection.latest(problem, near, most, runs)
 
     @staticmethod
-    def latest(problem: Problem[Any], candidates: Runs, most: int, runs: Runs) -> "Selection":
+    def latest(problem: Problem[Any], candidates: Runs, most: int, runs: Runs) -> Selection:
         """All the `runs` tell where the model fails."""
         prior, observed, plan = problem.prior, problem.observed, problem.plan
         candidates = candidates[usable(candidates, observed)]
@@ -68,7 +68,7 @@ class Selection:
         fails = failing_region(prior.standardised(runs.theta), runs.sound, examples.cloud)
         return Selection(examples, fails, len(candidates) - len(chosen))
 
-    def core(self, problem: Problem[Any], is_rough: bool) -> "Selection | None":
+    def core(self, problem: Problem[Any], is_rough: bool) -> Selection | None:
         """The runs that fit better than a clear gap, or else the better half if they are rough.
 
         None if they are too few, or no noise is stated to judge them by.

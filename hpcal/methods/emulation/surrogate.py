@@ -52,7 +52,7 @@ class Surrogate:
     @staticmethod
     def of(
         problem: Problem[Any], region: Mixture, runs: Selection, emulator: Emulator, is_stiff: bool
-    ) -> "Surrogate":
+    ) -> Surrogate:
         outputs, noise = runs.examples.outputs, problem.observed.noise
         errors, usual_scale = emulator.errors(outputs, noise)
         vetoes = (runs.fails,) if runs.fails else ()
@@ -72,12 +72,12 @@ class Surrogate:
         """The factors on S."""
         return self._predict(self.transformed, points)[1]
 
-    def restated(self, scale: float) -> "Surrogate":
+    def restated(self, scale: float) -> Surrogate:
         """With S as it is where its factor was `scale`, so that the fit is judged by that."""
         errors = self.errors.with_other(np.sqrt(scale) * self.errors.held_out)
         return replace(self, errors=errors, usual_scale=scale * self.usual_scale)
 
-    def cut_by(self, runs: Examples) -> "Surrogate":
+    def cut_by(self, runs: Examples) -> Surrogate:
         """With no posterior next to those of the `runs` that lie across a jump."""
         predicted, _ = self.emulator.predict(runs.x)
         expected = np.linalg.norm(predicted @ self.errors.transform, axis=1)

@@ -48,7 +48,7 @@ class Examples:
     latent: Floats | None = None  # (n, quantities), which come along
     runs_per_length: float = 0  # at least, along each axis, were they spread evenly
 
-    def __getitem__(self, rows: Integers) -> "Examples":
+    def __getitem__(self, rows: Integers) -> Examples:
         latent = None if self.latent is None else self.latent[rows]
         return replace(self, x=self.x[rows], outputs=self.outputs[rows], latent=latent)
 
@@ -124,7 +124,7 @@ def train(examples: Examples, training: Training) -> tuple[Training, Emulator | 
     curved = ProcessEmulator.of(process.fixed(best), examples.cloud, examples.white, examples.plane)
     if training.hyperparameters is None and (refit := _refit(examples, training, curved)):
         return refit, None
-    worth = WORTH_A_PROCESS * min(examples.plane_errors.share.sum(), 1)
+    worth = WORTH_A_PROCESS * min(float(examples.plane_errors.share.sum()), 1)
     emulator = (
         curved if training.scatter_refits or _gain(examples, curved) > worth else examples.flat
     )

@@ -42,7 +42,7 @@ class State:
     secants: Secants | None = None  # eki, with localisation or inflation
     scatter: Floats | None = None  # the same, without a stated noise: (d,) variances
 
-    def after(self, ensemble: Floats, gaussian: Cloud, step: float, move: float) -> "State":
+    def after(self, ensemble: Floats, gaussian: Cloud, step: float, move: float) -> State:
         return replace(
             self,
             ensemble=ensemble,
@@ -128,12 +128,12 @@ class View:
     ground: Ground
 
     @staticmethod
-    def of(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> "View":
+    def of(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> View:
         linear = Linearisation.of(problem, pooled(problem, gaussian, batches), gaussian)
         return View(linear, Ground.of(problem, batches, gaussian))
 
     @staticmethod
-    def of_last(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> "View":
+    def of_last(problem: Problem, gaussian: Cloud, batches: Sequence[Runs]) -> View:
         """The plane through the last batch alone. The earlier ones still tell where runs fail."""
         linear = Linearisation.of(problem, batches[-1], gaussian)
         return View(linear, Ground.of(problem, batches, gaussian))

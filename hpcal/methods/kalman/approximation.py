@@ -26,7 +26,7 @@ CHAINS = 4
 CHECKED_DRAWS = 200
 
 # From a state, its view, its target and the most that a variance may shrink, to the next state.
-Relax = Callable[[State, View, Cloud, float, np.random.Generator], State]
+type Relax = Callable[[State, View, Cloud, float, np.random.Generator], State]
 
 
 def pace(state: State) -> float:

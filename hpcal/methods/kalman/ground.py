@@ -16,7 +16,7 @@ LEAST_SOUND = 0.02  # of a Gaussian, outside the region where runs fail
 NEIGHBOURS = 3
 UNLIKELY = 0.003  # that all the runs near a point fail by chance
 
-Region = Callable[[Floats], Mask]
+type Region = Callable[[Floats], Mask]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Ground:
     region: Region | None
 
     @staticmethod
-    def of(problem: Problem, batches: Sequence[Runs], focus: Cloud) -> "Ground":
+    def of(problem: Problem, batches: Sequence[Runs], focus: Cloud) -> Ground:
         runs = Runs.joined(batches[-max(LATEST_RUNS // problem.plan.ensemble, 1) :])
         points, sound = problem.prior.to_normal(runs.theta), runs.sound
         return Ground(points, sound, focus, failing_region(points, sound, focus))

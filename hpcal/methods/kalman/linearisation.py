@@ -35,7 +35,7 @@ class Linearisation:
     slope: Floats  # (r, k)
 
     @staticmethod
-    def of(problem: Problem, runs: Runs, around: Cloud) -> "Linearisation":
+    def of(problem: Problem, runs: Runs, around: Cloud) -> Linearisation:
         """Within the directions that `around` has."""
         observed, runs = problem.observed, runs[usable(runs, problem.observed)]
         inner = Cloud.of(points := around.whiten(problem.prior.to_normal(runs.theta)))
@@ -47,7 +47,7 @@ class Linearisation:
         errors = estimate_errors(runs.summary, plane.held_out, noise, len(around.axes))
 
         # Weights that are fitted to the runs' own scatter do worse on the observations.
-        trust = max(1 - errors.share.sum() / len(white), 0.5)
+        trust = max(1 - float(errors.share.sum()) / len(white), 0.5)
         transform = errors.transform / np.sqrt(1 - errors.share + errors.share / trust**2)
         scatter = np.sum((plane.held_out @ transform) ** 2, axis=1) / trust
         slope = _without_chance(plane.slope @ transform, white, scatter)
@@ -118,7 +118,7 @@ class Linearisation:
         sizes = np.log(np.sum((self.plane.held_out @ self.errors.transform) ** 2, axis=1) + 1e-100)
         trend = fit_plane(self.white, sizes[:, None])
         chance = len(trend.slope) * trend.residuals.var() / len(sizes)
-        return float(np.sqrt(max(np.sum(trend.slope**2) - 3 * chance, 0)))
+        return float(np.sqrt(np.maximum(np.sum(trend.slope**2) - 3 * chance, 0)))
 
     def warnings(self) -> list[str]:
         is_level = np.sum((self.cloud.inverse @ self.slope) ** 2) < LEAST_INFORMATION

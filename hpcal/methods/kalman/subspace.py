@@ -44,7 +44,7 @@ def step(
     # The last share of the likelihood waits until a sweep through all directions finds no gain.
     moves = np.r_[state.moves, linear.target(state.gaussian).distance(linear.cloud.centre)]
     is_settled = len(moves) > sweep(state) and np.mean(moves[-sweep(state) :] ** 2) < SETTLED**2
-    taken = state.steps.sum()
+    taken = float(state.steps.sum())
     power = 1.0 if is_settled else _next_power(taken, strength[0], steps_left)
     centre = _trusted(view, linear.target(state.gaussian, power), rng).centre
 
@@ -52,7 +52,7 @@ def step(
     next_power = _next_power(power, strength[0], steps_left - 1)
     ahead = _toward_best_fit(linear, secants, centre, next_power)
     axes = _next_span(problem, state.iteration, ahead, secants, rng)
-    spread = (1 + power * strength.mean()) ** -0.5
+    spread = float(1 + power * strength.mean()) ** -0.5
     if _draws_noise(problem):  # the slope has to stand out from the noise of all the outputs
         spread = min(spread * len(problem.observed.values) ** 0.5, 1)
     after = Cloud(centre, spread * axes, axes.T / spread)

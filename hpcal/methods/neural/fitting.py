@@ -42,7 +42,7 @@ class Data:
         batches: Sequence[Runs],
         is_drawn: Sequence[bool],
         regions: tuple[Region, ...],
-    ) -> "Data":
+    ) -> Data:
         """`is_drawn` marks the batches that came from the prior, cut to some of the `regions`."""
         plan, runs = problem.plan, batches[0] if len(batches) == 1 else Runs.joined(batches)
         z, drawn = problem.prior.to_normal(runs.theta), np.repeat(is_drawn, [*map(len, batches)])

@@ -36,7 +36,7 @@ class Frame:
     regression: Regression  # of the points on the features; the reverse for a likelihood
 
     @staticmethod
-    def of(points: Floats, outputs: Floats, noise: Covariance, plan: RoundsPlan) -> "Frame":
+    def of(points: Floats, outputs: Floats, noise: Covariance, plan: RoundsPlan) -> Frame:
         size, is_series, is_likelihood = points.shape[1], plan.learns_summary, plan.name == "nle"
         most = max(FEWEST_MODELLED if is_likelihood else FEWEST_FEATURES, 2 * size)
         by_runs = max(len(points) // RUNS_PER_NOISY_FEATURE, FEW, 2 * size)

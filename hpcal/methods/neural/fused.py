@@ -7,7 +7,6 @@ On networks this small, torch spends most of a step between its operations. Arra
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from hpcal.compiled.simd import STRIP
 from hpcal.methods.neural.kernels import BINS, silu, transform, transform_back, untransform
 
 # From the gradient by a function's result to that by its input. It also sets the layers' gradients.
-Backward: TypeAlias = Callable[[Singles], Singles]
+type Backward = Callable[[Singles], Singles]
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 

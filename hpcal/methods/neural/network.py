@@ -47,7 +47,9 @@ class Network:
         ):
             mask[:, :-1] = getattr(part, "mask", torch.ones(1)).numpy()
             weights[:] = mask * np.c_[part.weight.detach().numpy(), part.bias.detach().numpy()]
-        layers = map(fused.Layer, self.matrices(self.weights), self.matrices(self.gradient))
+        layers = map(
+            fused.Layer, self.matrices(self.weights), self.matrices(self.gradient), strict=True
+        )
         self._layers = dict(zip(parts, layers, strict=True))
         self._share_weights()
         self._trunk, self._heads = self._layers_of(self.estimator.trunk), self._fusable_heads()
@@ -100,7 +102,7 @@ class Network:
         for layers in self._heads:
             layers[-1].weights[:] = 0
 
-    def take_over(self, smaller: "Network") -> None:
+    def take_over(self, smaller: Network) -> None:
         """Give the same scores. The new units listen, but nothing listens to them yet."""
         for old, new in zip(*(n.matrices(n.weights) for n in (smaller, self)), strict=False):
             rows, columns = old.shape

@@ -20,7 +20,7 @@ class Side:
     axes: Singles
 
     @staticmethod
-    def of(size: int) -> "Side | None":
+    def of(size: int) -> Side | None:
         identity = np.eye(size, dtype=np.float32)
         return Side(0 * identity, identity) if size <= LONGEST_TURNED else None
 
@@ -35,11 +35,11 @@ class Optimiser:
     columns: tuple[Side | None, ...]
 
     @staticmethod
-    def of(network: Network) -> "Optimiser":
+    def of(network: Network) -> Optimiser:
         rows, columns = (tuple(map(Side.of, sizes)) for sizes in zip(*network.sizes, strict=True))
         return Optimiser(0 * network.mask, 0 * network.mask, rows, columns)
 
-    def copied(self) -> "Optimiser":
+    def copied(self) -> Optimiser:
         rows, columns = (
             tuple(side and Side(side.products.copy(), side.axes.copy()) for side in sides)
             for sides in (self.rows, self.columns)

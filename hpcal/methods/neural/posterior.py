@@ -62,7 +62,7 @@ class Posterior:
     @staticmethod
     def of(
         problem: Problem[RoundsPlan], learned: Learned, regions: tuple[Region, ...]
-    ) -> "Posterior":
+    ) -> Posterior:
         return Posterior(problem, learned, regions, learned.weights.network(device_for(problem)))
 
     @cached_property

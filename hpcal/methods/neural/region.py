@@ -31,7 +31,7 @@ class Region:
     radius: float
 
     @staticmethod
-    def around(mixture: Mixture, draws: Floats, widening: float = 1) -> "Region":
+    def around(mixture: Mixture, draws: Floats, widening: float = 1) -> Region:
         reach = MARGIN * float(np.quantile(mixture.distance(draws), COVERED))
         return Region(mixture, widening * max(reach, _usual_radius(draws.shape[1])))
 
@@ -44,7 +44,7 @@ class Region:
         """Whether they press against its edge."""
         return bool(np.mean(self.mixture.distance(draws) > EDGE * self.radius) > MOST_AT_EDGE)
 
-    def widened_to(self, draws: Floats) -> "Region":
+    def widened_to(self, draws: Floats) -> Region:
         """With a copy around draws that it cuts, and wider."""
         mixture = self.mixture
         shift = draws.mean(axis=0) - mixture.weights @ mixture.centres

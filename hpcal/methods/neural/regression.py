@@ -22,7 +22,7 @@ class Regression:
     @staticmethod
     def of(
         inputs: Floats, targets: Floats, input_noise: Covariance, target_noise: Covariance
-    ) -> "Regression":
+    ) -> Regression:
         """The noise counts in closed form, and leave-one-out errors choose the ridge."""
         count, (x, y) = len(inputs), (a - a.mean(axis=0) for a in (inputs, targets))
         noise = input_noise.root_matrix()
@@ -45,7 +45,7 @@ class Regression:
         centre = targets.mean(axis=0) - inputs.mean(axis=0) @ slope
         return Regression(slope, Cloud(centre, axes, np.linalg.inv(axes)))
 
-    def under_standard_normal(self, proposal: Cloud) -> "Regression":
+    def under_standard_normal(self, proposal: Cloud) -> Regression:
         """Had the targets been standard normal, and not spread as `proposal`."""
         centre, axes, inverse = self.residual.centre, self.residual.axes, self.residual.inverse
         # Where the residual is white. The observations cannot take precision away.

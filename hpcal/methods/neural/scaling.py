@@ -31,7 +31,7 @@ class Scaling:
     factors: Floats  # (d,), zero for a constant output; or (d, k), to principal components
 
     @staticmethod
-    def of(outputs: Floats, noise: Covariance, most: int, affordable: int) -> "Scaling":
+    def of(outputs: Floats, noise: Covariance, most: int, affordable: int) -> Scaling:
         """To `most` values. Past the `affordable` ones, a level spectrum is dropped as noise."""
         some = outputs[:: -(-len(outputs) // RUNS_FOR_SCALES)]
         low, centre, high = np.quantile(some, [0.05, 0.5, 0.95], axis=0)
@@ -45,7 +45,7 @@ class Scaling:
         is_stated = np.all((sds > 1e-4 * spread)[varies])
         weights = varies / np.where(varies, sds, 1) if is_stated else factors
         tame = squashed((some - centre) * factors) * weights / np.where(varies, factors, 1)
-        sizes, directions = _leading_components(tame, min(most, varies.sum()))
+        sizes, directions = _leading_components(tame, min(most, int(varies.sum())))
         is_level = (sizes < LEVEL * sizes[-1]) & (np.arange(len(sizes)) >= affordable)
         is_level &= is_level.sum() > (len(sizes) - affordable) / 2
         if varies.sum() <= most and not is_level.any():

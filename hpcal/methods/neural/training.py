@@ -188,7 +188,7 @@ def _finished(training: Training, examples: Examples) -> Training:
     trained = _losses(network, examples.held_out)
     network.forget()
     gains = _losses(network, examples.held_out) - trained
-    runs = min(len(gains), examples.is_held_out.sum())
+    runs = min(len(gains), int(examples.is_held_out.sum()))
     best, loss = training.best, training.loss
     if gains.mean() < SIGNIFICANT * gains.std() / np.sqrt(runs):
         best, loss = Weights(network.shape, network.weights.copy()), loss + float(gains.mean())

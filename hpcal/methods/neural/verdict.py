@@ -41,7 +41,7 @@ class Checks:
     @staticmethod
     def of(
         posterior: Posterior, table: Table, training: Training, rng: np.random.Generator
-    ) -> "Checks":
+    ) -> Checks:
         near = np.flatnonzero(within(posterior.regions, table.z))
         rows = rng.permutation(near if len(near) >= FEWEST_NEAR else len(table.z))
         outputs = table.outputs(rows[: most_runs(table.summaries.shape[1])])

@@ -39,7 +39,7 @@ class Segment:
         return self.points.shape[1]
 
     @staticmethod
-    def joined(segments: Sequence["Segment"]) -> "Segment":
+    def joined(segments: Sequence[Segment]) -> Segment:
         return Segment(
             np.concatenate([segment.points for segment in segments], axis=1),
             np.concatenate([segment.log_density for segment in segments], axis=1),

@@ -35,7 +35,7 @@ def r_hat(draws: Floats) -> Floats:
     halves = _split(draws)
     folded = np.abs(halves - np.median(halves, axis=(0, 1)))
     variances = (_within_and_pooled(_normal_scores(x)) for x in (halves, folded))
-    return np.max([np.sqrt(pooled / within) for within, pooled in variances], axis=0)
+    return np.maximum(*(np.sqrt(pooled / within) for within, pooled in variances))
 
 
 def effective_sample_size(draws: Floats) -> Floats:

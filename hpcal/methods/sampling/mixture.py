@@ -31,25 +31,25 @@ class Mixture:
     inverses: Floats  # (k, p, p)
 
     @staticmethod
-    def of(points: Floats) -> "Mixture":
+    def of(points: Floats) -> Mixture:
         """With as many components as the points call for."""
         points = np.unique(points, axis=0)
         smallest = max(2 * points.shape[1] + 6, len(points) // MOST_COMPONENTS)
         return Mixture.of_groups(_grouped(points, smallest, PATIENCE)[1])
 
     @staticmethod
-    def of_groups(groups: list[Floats]) -> "Mixture":
+    def of_groups(groups: list[Floats]) -> Mixture:
         sizes, axes = np.array([*map(len, groups)]), np.stack([*map(_axes, groups)])
         centres = np.stack([group.mean(axis=0) for group in groups])
         return Mixture(sizes / sizes.sum(), centres, axes, np.linalg.inv(axes))
 
     @staticmethod
-    def standard(dimensions: int) -> "Mixture":
+    def standard(dimensions: int) -> Mixture:
         identity = np.eye(dimensions)[None]
         return Mixture(np.ones(1), np.zeros((1, dimensions)), identity, identity)
 
     @staticmethod
-    def joined(parts: Sequence["Mixture"], shares: Sequence[float] | None = None) -> "Mixture":
+    def joined(parts: Sequence[Mixture], shares: Sequence[float] | None = None) -> Mixture:
         """In equal shares, by default."""
         shares = shares or [1 / len(parts)] * len(parts)
         weights = [share * part.weights for share, part in zip(shares, parts, strict=True)]
@@ -61,14 +61,14 @@ class Mixture:
         gaps = np.abs(walls - self.centres[0]) / self.spread_within
         return len(self.weights) == 1 and gaps.min() < NEAR_A_WALL
 
-    def for_moves(self, walls: Floats) -> "Mixture":
+    def for_moves(self, walls: Floats) -> Mixture:
         """One that matches the same points once the walls have cut it."""
         if not self.is_walled_in(walls):
             return self
         centre, axes = before_truncation(self.centres[0], self.axes[0], walls)
         return Mixture(self.weights, centre[None], axes[None], np.linalg.inv(axes[None]))
 
-    def islands(self) -> list["Mixture"]:
+    def islands(self) -> list[Mixture]:
         """The groups of components that have empty space between them."""
         first, second = np.triu_indices(len(self.weights), 1)
         axes = np.linalg.qr(np.concatenate([self.axes[first], self.axes[second]], axis=1)).R
@@ -78,7 +78,7 @@ class Mixture:
         count, labels = connected_components(touch, directed=False)
         return [self._part(labels == label) for label in range(count)]
 
-    def _part(self, kept: Mask) -> "Mixture":
+    def _part(self, kept: Mask) -> Mixture:
         weights = self.weights[kept] / self.weights[kept].sum()
         return Mixture(weights, self.centres[kept], self.axes[kept], self.inverses[kept])
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from hpcal.arrays import Floats, Integers
 from hpcal.methods.sampling.mixture import Mixture
 
-LogDensity: TypeAlias = Callable[[Floats], Floats]
+type LogDensity = Callable[[Floats], Floats]
 
 STIRRING_ACCEPTANCE = 0.1, 0.45  # for the shortest strides, and for full ones
 SHIFTING_ACCEPTANCE = 0.25
@@ -26,12 +25,12 @@ class Walkers:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: slice | Integers) -> "Walkers":
+    def __getitem__(self, rows: slice | Integers) -> Walkers:
         return Walkers(self.points[rows], self.log_density[rows])
 
     def step(
         self, density: LogDensity, proposed: Floats, bias: Floats | float, rng: np.random.Generator
-    ) -> tuple["Walkers", Floats]:
+    ) -> tuple[Walkers, Floats]:
         """Metropolis-Hastings, and 1 where it accepted. `bias` is log q(forth) - log q(back)."""
         new = density(proposed)
         accepted = new - self.log_density - bias > -rng.exponential(size=len(new))
@@ -56,7 +55,7 @@ class Moves:
 
     def sweep(
         self, density: LogDensity, walkers: Walkers, rng: np.random.Generator
-    ) -> tuple[Walkers, "Moves"]:
+    ) -> tuple[Walkers, Moves]:
         """Move each walker once. Also returns the moves retuned, for use during a warm-up."""
         old, count, dimensions = walkers.points, len(walkers), walkers.points.shape[1]
         # Shorter strides free a walker from a place where the mixture is too thin.

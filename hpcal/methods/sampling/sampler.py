@@ -42,7 +42,7 @@ class Sampler:
         assert self.chains
         return np.concatenate(self.chains.segments[0].points)
 
-    def advanced(self, target: Target, rng: np.random.Generator) -> "Sampler":
+    def advanced(self, target: Target, rng: np.random.Generator) -> Sampler:
         density, draws = target.density, target.draws
         if self.chains:
             sweeps = target.sweeps_per_step(self.chains.walkers)

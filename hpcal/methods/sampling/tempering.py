@@ -40,7 +40,7 @@ class Tempering:
     sweeps_left: int = 0  # in this stage
 
     @staticmethod
-    def from_draws(reference: Mixture, points: Floats, walls: Floats) -> "Tempering":
+    def from_draws(reference: Mixture, points: Floats, walls: Floats) -> Tempering:
         walkers = Walkers(points, reference.log_density(points))
         return Tempering(reference, walkers, Moves(points, reference, walls))
 

@@ -12,7 +12,7 @@ from hpcal.models.cz import grid
 from hpcal.models.cz.parameters import MONTHS
 from hpcal.store.files import replacing
 
-MeanState = dict[str, Floats]  # each (12 months, 30 latitudes northward, 34 longitudes)
+type MeanState = dict[str, Floats]  # each (12 months, 30 latitudes northward, 34 longitudes)
 
 SHIPPED = Path(__file__).parent / "data" / "mean_state.nc"
 
@@ -81,7 +81,7 @@ def _read_netcdf(path: Path) -> MeanState:
             if missing := [name for name in VARIABLES if name not in variables]:
                 raise BadInput(f"{path} lacks the mean state's {', '.join(missing)}")
             return {name: _on_model_grid(path, file, variables[name]) for name in VARIABLES}
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         raise BadInput(f"the climatology {path} is damaged or is not netCDF") from None
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 CACHE_LINE = 64  # bytes
 
-Shapes = Mapping[str, tuple[int, ...]]
+type Shapes = Mapping[str, tuple[int, ...]]
 
 
 def _allocate(

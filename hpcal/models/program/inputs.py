@@ -31,7 +31,7 @@ class Inputs:
     scripts: list[str]  # of the texts, those that can be executed
     stamps: dict[Path, tuple[int, int] | None]  # of the files that each run reads anew
 
-    def for_parameters(self, names: Collection[str], whole: Collection[str]) -> "Setup":
+    def for_parameters(self, names: Collection[str], whole: Collection[str]) -> Setup:
         """The values of the `whole` ones are integers. Raises ValueError."""
         if SEED in names:
             raise ValueError(f"{SEED} cannot be a program's parameter: the run's seed is so called")

@@ -98,7 +98,7 @@ def serve() -> None:
                 answer = error.strerror
             _end_descendants()
             os.write(_ANSWERS, marshal.dumps(answer))
-    except (EOFError, BrokenPipeError):
+    except EOFError, BrokenPipeError:
         pass
 
 

@@ -35,7 +35,7 @@ _CHATTER = re.compile(
 
 
 class Program:
-    def __init__(self, settings: "CommandSettings") -> None:
+    def __init__(self, settings: CommandSettings) -> None:
         self.settings, self.keeper = settings, Keeper(is_parallel=settings.tasks is not None)
         self._setups: dict[tuple[str, ...], Setup] = {}
 

@@ -98,7 +98,7 @@ class Keeper:
             self.process.stdin.write(marshal.dumps(request))
             self.process.stdin.flush()
             return marshal.load(self.process.stdout)
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             raise HpcalError(f"the process that starts the model {fate(self.close())}") from None
         except BaseException:
             self.close()

@@ -15,7 +15,7 @@ class Template:
     places: list[tuple[str, str]]  # a name and a format
 
     @classmethod
-    def of(cls, text: str, names: Collection[str], whole: Collection[str] = ()) -> "Template":
+    def of(cls, text: str, names: Collection[str], whole: Collection[str] = ()) -> Template:
         """Other braces stay, since shells, awk and JSON have their own. Raises ValueError."""
         name = "|".join([*map(re.escape, names), r"[^\W\d]\w*"])
         pattern = rf"\{{(\{{(?:{name})\}})\}}|(?<!\$)\{{ ?({name}) ?(?::([^{{}}\n]{{1,20}}))?\}}"
