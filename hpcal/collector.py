@@ -18,7 +18,7 @@ def relax() -> None:
 
 def restore() -> None:
     """Before a user's code, which may leave large arrays or open files to the collector."""
-    if gc.get_threshold() == _RARELY:
+    if gc.get_threshold()[0] == _RARELY[0]:  # early releases of Python 3.14 drop the third
         gc.freeze()
         gc.set_threshold(*_usual)
         atexit.unregister(gc.freeze)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch.optim.adam import adam
 
 from hpcal.arrays import Floats
 from hpcal.methods.design.information import contrastive_bound
@@ -13,6 +14,7 @@ STEPS = 100
 STEP_SAMPLES = 32
 SCORING_SAMPLES = 256
 FIRST_STEP = 0.05  # in sds of the particles
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0, "amsgrad": False}
 
 
 def by_contrastive_bound(
@@ -27,14 +29,13 @@ def by_contrastive_bound(
     def design() -> torch.Tensor:
         return (torch.from_numpy(start) + shift @ axes).clamp(lower, upper)
 
-    optimiser = torch.optim.Adam([shift], FIRST_STEP, maximize=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    # The class Adam would import torch's compiler, which takes seconds and reports leaks at exit.
+    moments = [torch.zeros_like(shift)], [torch.zeros_like(shift)], [], [torch.tensor(0.0)]
     with seeded(rng):
-        for _ in range(STEPS):
-            optimiser.zero_grad()
-            contrastive_bound(model, design()[None], STEP_SAMPLES).backward()
-            optimiser.step()
-            schedule.step()
+        for rate in FIRST_STEP * np.cos(np.pi / 2 * np.arange(STEPS) / STEPS) ** 2:
+            bound = contrastive_bound(model, design()[None], STEP_SAMPLES)
+            gradients = list(torch.autograd.grad(bound, shift))
+            adam([shift.detach()], gradients, *moments, lr=rate, maximize=True, **_ADAM)
     return start, _best(model, [start, design().detach().numpy()], rng)
 
 
