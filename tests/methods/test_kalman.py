@@ -18,6 +18,7 @@ import hpcal
 from hpcal.covariance import Covariance
 from hpcal.job.method import MethodSettings
 from hpcal.methods import Conclusion, Observed, Problem, Runs, eks, kalman
+from hpcal.methods.kalman.approximation import SAMPLING_ERROR
 from hpcal.priors import Marginal, Normal, Prior, Uniform
 from hpcal.text.results import summary_text
 
@@ -261,6 +262,13 @@ def test_noise_that_the_model_draws_is_counted_once(name):
     runs = result.conclusion.diagnostics["pooled_runs"]
     assert runs > 200
     assert_posterior(result.draws, within=3 * (5 / runs) ** 0.5)
+
+
+@samplers
+def test_a_noisy_model_concludes_with_as_many_runs_as_it_waited_for(name):
+    for seed in range(30):
+        diagnostics = run(name, noisy, noise_sd=0, seed=seed).conclusion.diagnostics
+        assert (5 / diagnostics["pooled_runs"]) ** 0.5 < SAMPLING_ERROR
 
 
 @every_method

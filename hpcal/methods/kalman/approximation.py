@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hpcal.methods import Conclusion, Problem, Runs
-from hpcal.methods.kalman import USUAL_STEPS, State, View, is_flat, shrinkage, unchecked
+from hpcal.methods.kalman import USUAL_STEPS, State, View, is_flat, pooled, shrinkage, unchecked
 from hpcal.methods.kalman.ensembles import white_draws
 from hpcal.methods.kalman.linearisation import Linearisation
 from hpcal.methods.linear import Cloud
@@ -71,7 +71,9 @@ def update(
     view = View.of(problem, state.gaussian, batches)
     steps_left = min(problem.plan.iterations // 2, USUAL_STEPS) - state.iteration
     state = _advance(relax, state, view, steps_left, rng)
-    runs, sound = len(view.linear.white), view.ground.sound
+    # The conclusion pools around the new Gaussian, which may leave out a batch more.
+    kept = int(pooled(problem, state.gaussian, batches).sound.sum())
+    runs, sound = min(len(view.linear.white), kept), view.ground.sound
     is_done = (
         state.moves[-1] < STATIONARY
         and view.linear.is_measured
