@@ -7,7 +7,7 @@ SITE := lib/python$(VERSION)/site-packages
 # Rank 0 only hands out runs and thinks between batches, so it needs no core of its own.
 RANKS ?= $(shell expr `nproc 2>/dev/null || getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: run test test-slow test-install test-slurm test-parallel test-browser lint scripts
+.PHONY: run test test-slow test-exhaustive test-install test-slurm test-parallel test-browser lint scripts
 
 run: $(VENV)/installed
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcal calibrate jobs/cz-twin.toml
@@ -16,7 +16,10 @@ test: $(VENV)/installed
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -m slow -n auto --maxprocesses 4
+	$(BIN)/pytest -m 'slow and not exhaustive' -n auto --maxprocesses 4
+
+test-exhaustive: $(VENV)/installed
+	$(BIN)/pytest -m exhaustive -n auto --maxprocesses 4
 
 test-install: $(VENV)/installed
 	$(BIN)/pytest -m install
@@ -42,6 +45,7 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[mpi,dev]'
+	$(BIN)/python -m compileall -q hpcal
 	touch $@
 
 # With an MPI build of h5py, which PyPI does not have. The other libraries are those of $(VENV).

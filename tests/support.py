@@ -39,6 +39,13 @@ draws = 1000
 """
 
 
+def tiered(quick=(), slow=(), exhaustive=()):
+    """Values of one parameter, for `make test`, `make test-slow` and `make test-exhaustive`."""
+    later = {"slow": slow, "exhaustive": exhaustive}
+    marked = (pytest.param(x, marks=getattr(pytest.mark, m)) for m in later for x in later[m])
+    return [*quick, *marked]
+
+
 def shared(*parts):
     if not (path := SHARED.joinpath(*parts)).exists():
         pytest.skip(f"needs {path}, which is other people's data and not part of the project")

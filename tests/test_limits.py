@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 JOB = """
 model = { command = ["sh", "-c", 'ln -s "$0" out.txt; touch out.txt', "HERE/made", "{x}"], output = "out.txt" }
 observations = { values = [1.0], noise_sd = 0.1 }
-method.name = "ces"
+method.name = "eki"  # torch alone would map more than the 2 GB
 [parameters]
 x = { prior = "normal", mean = 0, sd = 1 }
 """  # noqa: E501

@@ -152,6 +152,7 @@ def test_trials_use_the_real_model_resume_and_add_up(sampled, tmp_path, capsys):
     assert np.array_equal(at_once.calibration.ranks.marginal, check.calibration.ranks.marginal)
 
 
+@pytest.mark.slow
 def test_a_network_of_prior_draws_is_reused(watched):
     watched.edit('"eki", ensemble = 20, iterations = 5', '"npe", simulations = 300')
     watched.calibrate()
@@ -161,6 +162,7 @@ def test_a_network_of_prior_draws_is_reused(watched):
     assert {"ranks", "coverage", "training"} <= hpcal.plot(watched.run).files.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "errors",
     [{"noise_sd": 0.1}, {"noise_sd": 0.03, "discrepancy_sd": 0.1}],
@@ -191,9 +193,9 @@ def test_noise_and_discrepancy_reach_the_trials_through_a_nonlinear_summary(tmp_
     ("shift", "width", "fault", "verdict"),
     [
         (0, 1, None, "ok"),
-        (1, 1, "shifted up", "unreliable"),
         (0, 0.5, "too narrow", "unreliable"),
-        (0, 2, "too wide", "ok"),
+        pytest.param(1, 1, "shifted up", "unreliable", marks=pytest.mark.exhaustive),
+        pytest.param(0, 2, "too wide", "ok", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_method_that_errs_is_caught_and_every_command_says_so(

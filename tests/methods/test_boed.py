@@ -20,7 +20,16 @@ from closed_forms import (
     long_case,
     narrow_case,
 )
-from support import MODELS, ROOT, STANDARD_NORMAL, calibrated, draws_of, python_job, run_command
+from support import (
+    MODELS,
+    ROOT,
+    STANDARD_NORMAL,
+    calibrated,
+    draws_of,
+    python_job,
+    run_command,
+    tiered,
+)
 from user_models import CUBIC, waves
 
 import hpcal
@@ -229,8 +238,7 @@ def test_a_bad_job_is_refused_before_any_run(tmp_path, change, message):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("setting", ['design = "static"', 'rule = "pce"'])
+@pytest.mark.parametrize("setting", tiered([], ['rule = "pce"'], ['design = "static"']))
 def test_the_bound_calibrates_the_cz_model_under_mpi(tmp_path, setting):
     (job := tmp_path / "job.toml").write_text((ROOT / "jobs/cz-design.toml").read_text() + setting)
     run_command("calibrate", job, ranks=3)
@@ -241,7 +249,7 @@ def test_the_bound_calibrates_the_cz_model_under_mpi(tmp_path, setting):
     assert summary.parameters["drag"]["sd"] < 0.5 * 0.00329
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_hypercube_on_a_rough_model_is_trusted_only_as_far_as_it_holds(tmp_path):
     """At full trust, about 57% of such intervals hold the truth."""
     job = tomllib.loads((ROOT / "jobs/cz-design.toml").read_text())

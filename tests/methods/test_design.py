@@ -112,6 +112,7 @@ def mean_and_error(estimate, repeats=12):
     return np.mean(values), np.std(values, ddof=1) / repeats**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("latent", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_the_gain_agrees_with_pyros_estimator_and_lies_above_the_bound(latent):
     model, design = line_model(latent=latent), torch.tensor([[0.2], [0.5], [0.8]]).double()

@@ -20,6 +20,7 @@ def shipped(name, **method):
     return job | {"method": job["method"] | method}
 
 
+@pytest.mark.slow
 def test_all_three_modes_of_the_sine_are_found_with_equal_weights(tmp_path):
     result = calibrated(shipped("sine", simulations=1000), tmp_path)
     phase = result.draws["c"].ravel()
@@ -31,6 +32,7 @@ def test_all_three_modes_of_the_sine_are_found_with_equal_weights(tmp_path):
     assert np.array_equal(np.sign(result.draws["a"].ravel()), (-1.0) ** turns)
 
 
+@pytest.mark.slow
 def test_the_lorenz_posterior_matches_quadrature_on_the_model_itself(tmp_path):
     result = calibrated(job := shipped("lorenz63"), tmp_path)
     loaded, observed = load_job(job), read_record(RunFolder(tmp_path / "run")).observed
@@ -55,6 +57,7 @@ def test_a_truth_beside_the_region_where_lorenz_diverges_is_found(tmp_path):
         assert abs(row["mean"] - row["truth"]) < 4 * row["sd"] < 0.08
 
 
+@pytest.mark.slow
 def test_narrow_modes_get_the_weights_that_the_prior_gives_them(tmp_path):
     priors = dict.fromkeys("xy", STANDARD_NORMAL | {"mean": 0.3})
     observations = {"values": [4, 1], "noise_sd": 1e-6}
@@ -85,6 +88,7 @@ def test_a_single_jump_does_not_widen_the_posterior(tmp_path, value):
     assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.04
 
 
+@pytest.mark.slow
 def test_a_mode_at_which_the_model_fails_gets_no_mass(tmp_path):
     observations = {"values": [2.25], "noise_sd": 0.01}
     job = python_job(
@@ -93,6 +97,7 @@ def test_a_mode_at_which_the_model_fails_gets_no_mass(tmp_path):
     assert_gaussian(draws_of(calibrated(job, tmp_path)), 1.5, np.array([[(0.01 / 3) ** 2]]))
 
 
+@pytest.mark.slow
 def test_24_bounded_parameters_on_a_ridge_match_importance_sampling(tmp_path):
     priors = {f"x{i}": {"prior": "uniform", "lower": 0, "upper": 1} for i in range(24)}
     values, noise_sd = np.array([2.3, 11]), 0.1

@@ -20,7 +20,7 @@ from closed_forms import (
     rough_case,
 )
 from scipy import stats
-from support import STANDARD_NORMAL, calibrated, draws_of, python_job
+from support import STANDARD_NORMAL, calibrated, draws_of, python_job, tiered
 from user_models import LINE, noisy_line, red_noise, two_sums
 
 import hpcal
@@ -42,19 +42,22 @@ METHODS = {
 }
 
 
-def methods(quick, slow=()):
-    marked = [pytest.param(name, marks=pytest.mark.slow) for name in slow]
-    return pytest.mark.parametrize("method", [*quick, *marked])
+def methods(*tiers):
+    return pytest.mark.parametrize("method", tiered(*tiers))
 
 
-every_loss = methods(["npe"], ["snpe", "truncated", "hybrid", "nle", "nre"])
+def every_loss(*slow):
+    others = [name for name in ("snpe", "truncated", "hybrid", "nle", "nre") if name not in slow]
+    return methods(["npe"], slow, others)
 
 
 def learned(job, method, folder, simulations=1000):
     return calibrated(job | {"method": METHODS[method] | {"simulations": simulations}}, folder)
 
 
-@methods(METHODS)
+@methods(
+    ["npe", "maf", "mdn", "snpe"], ["truncated", "hybrid", "one round after eki", "nle", "nre"]
+)
 def test_a_linear_model_gives_the_closed_form_and_nothing_else(
     tmp_path, method, monkeypatch, capsys
 ):
@@ -68,13 +71,13 @@ def test_a_linear_model_gives_the_closed_form_and_nothing_else(
     assert not any(capsys.readouterr())
 
 
-@every_loss
+@every_loss("nle")
 @pytest.mark.parametrize("model", ["flaky_cubic", "wild_cubic"])
 def test_failed_and_absurd_runs_leave_the_posterior_alone(tmp_path, method, model):
     assert_cubic(draws_of(learned(cubic_job(model), method, tmp_path)), within=CLOSE)
 
 
-@every_loss
+@every_loss("hybrid")
 def test_no_posterior_lies_where_the_model_fails(tmp_path, method):
     observations = {"values": [0.0], "noise_sd": 0.5}
     job = python_job("fails_above_zero", {"x": STANDARD_NORMAL}, observations)
@@ -83,25 +86,25 @@ def test_no_posterior_lies_where_the_model_fails(tmp_path, method):
     assert_gaussian(x, -exact.mean(), np.array([[exact.var()]]), within=CLOSE)
 
 
-@every_loss
+@every_loss("nre")
 def test_units_offsets_and_constant_outputs_change_nothing(tmp_path, method):
     job, units = awkward_cubic_job()
     assert_cubic(draws_of(learned(job, method, tmp_path)) * units, within=CLOSE)
 
 
-@every_loss
+@every_loss("snpe")
 def test_a_posterior_far_narrower_than_the_prior_is_found(tmp_path, method):
     job, exact = narrow_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
-@every_loss
+@every_loss("truncated")
 def test_correlated_noise_and_discrepancy_add_up(tmp_path, method):
     job, exact = correlated_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
-@methods(["npe"], ["snpe", "nle"])
+@methods(["npe"], ["nle"], ["snpe"])
 def test_noise_that_the_model_draws_is_counted_once(tmp_path, method):
     job = cubic_job("noisy_cubic")
     del job["observations"]["noise_sd"]
@@ -116,6 +119,7 @@ def noisy_line_job():
     return python_job("noisy_line", priors, {"values": values}), *exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "runs"), [("npe", 50), ("nre", 70), ("snpe", 280)])
 def test_fewer_runs_than_noisy_outputs_give_a_wide_posterior(tmp_path, method, runs):
     job, mean, covariance = noisy_line_job()
@@ -131,7 +135,7 @@ def test_outputs_of_pure_noise_do_not_drown_the_others(tmp_path):
     assert_gaussian(draws_of(learned(job, "snpe", tmp_path, 2000)), *exact, within=0.45)
 
 
-@methods(["nle"], ["npe", "snpe"])
+@methods([], ["nle"], ["npe", "snpe"])
 def test_counts_give_the_conjugate_posterior(tmp_path, method):
     priors = {"rate": {"prior": "loguniform", "lower": 0.01, "upper": 100}}
     job = python_job("counts", priors, {"values": [0, 1, 0, 2, 0]})
@@ -139,9 +143,10 @@ def test_counts_give_the_conjugate_posterior(tmp_path, method):
     assert stats.kstest(rate, stats.gamma(3, scale=1 / 5).cdf).statistic < 0.12  # 0.3 sds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "runs"),
-    [("npe", 1000), ("snpe", 200), pytest.param("hybrid", 1000, marks=pytest.mark.slow)],
+    [("npe", 1000), ("snpe", 200), ("hybrid", 1000)],
 )
 def test_a_model_that_fails_on_most_of_the_prior_is_calibrated(tmp_path, method, runs):
     priors = {"x": STANDARD_NORMAL | {"mean": 0.7}}
@@ -165,26 +170,26 @@ def test_noise_that_carries_an_observation_past_a_bound_is_no_misfit(tmp_path):
     assert [trained.infer([x]).verdict for x in (-0.025, 1.025, 1.1)] == ["ok", "ok", "misfit"]
 
 
-@methods(["npe"], ["snpe", "nre"])
+@methods(["npe"], ["nre"], ["snpe"])
 def test_a_series_shorter_than_a_window_needs_no_learned_summary(tmp_path, method):
     job = cubic_job() | {"summary": {"kind": "learned"}}
     assert_cubic(draws_of(learned(job, method, tmp_path)), within=CLOSE)
 
 
-@methods(["npe"], ["snpe", "hybrid"])
+@methods(["npe"], ["snpe"], ["hybrid"])
 def test_roughness_counts_with_its_full_covariance(tmp_path, method):
     job, exact = rough_case()
     # Three times √(outputs/runs).
     assert_gaussian(draws_of(learned(job, method, tmp_path, 2000)), *exact, within=0.3)
 
 
-@methods(["npe"], ["snpe", "nle"])
+@methods(["npe"], ["nle"], ["snpe"])
 def test_600_outputs_are_reduced_without_loss(tmp_path, method):
     job, exact = long_case()
     assert_gaussian(draws_of(learned(job, method, tmp_path)), *exact, within=CLOSE)
 
 
-@methods(["hybrid"], ["npe", "snpe", "truncated", "one round after eki", "nle", "nre"])
+@methods(["npe"], ["hybrid", "truncated"], ["snpe", "one round after eki", "nle", "nre"])
 def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, method):
     prior = {"prior": "loguniform", "lower": 0.01, "upper": 10}
     job = python_job("identity", {"x": prior}, {"values": [0.5], "noise_sd": 0.3})
@@ -195,7 +200,7 @@ def test_the_posterior_is_for_the_prior_that_was_written(tmp_path, method):
     assert stats.kstest(x, lambda at: np.interp(at, grid, mass / mass[-1])).statistic < 0.08
 
 
-@methods(["npe"], ["mdn", "snpe", "hybrid", "nle", "nre"])
+@methods(["npe"], ["mdn", "nre"], ["snpe", "hybrid", "nle"])
 def test_a_curved_posterior_matches_quadrature(tmp_path, method):
     job, (mean, covariance) = banana_case()
     draws = draws_of(learned(job, method, tmp_path, 2000))
@@ -204,7 +209,7 @@ def test_a_curved_posterior_matches_quadrature(tmp_path, method):
     assert across == pytest.approx(0.1, rel=CLOSE)
 
 
-@methods(["snpe"], ["hybrid", "nle"])
+@methods([], ["snpe"], ["hybrid", "nle"])
 def test_both_roots_of_a_square_are_found_and_reported(tmp_path, method):
     job = python_job("square", {"x": STANDARD_NORMAL}, {"values": [2], "noise_sd": 0.05})
     result = learned(job, method, tmp_path)
@@ -215,7 +220,7 @@ def test_both_roots_of_a_square_are_found_and_reported(tmp_path, method):
     assert "2 separate modes" in result.status.warnings[0]
 
 
-@methods([], ["snpe", "truncated", "nle"])
+@methods([], ["truncated"], ["snpe", "nle"])
 def test_later_rounds_end_among_24_bounded_parameters(tmp_path, method):
     priors = {f"x{i}": UNIT for i in range(24)}
     values = np.array([2.3, 11])
@@ -227,6 +232,7 @@ def test_later_rounds_end_among_24_bounded_parameters(tmp_path, method):
     assert np.all(sums.std(axis=0) > 0.1 * (1 - CLOSE))
 
 
+@pytest.mark.slow
 def test_the_runs_of_eki_never_enter_the_plain_loss(tmp_path, monkeypatch):
     tables = []
 
@@ -247,7 +253,7 @@ def test_the_runs_of_eki_never_enter_the_plain_loss(tmp_path, monkeypatch):
         assert "around the ensemble of eki" in result.status.warnings[0]
 
 
-@methods(["npe"], ["snpe", "hybrid", "nle", "nre"])
+@methods(["npe"], ["snpe"], ["hybrid", "nle", "nre"])
 def test_an_observation_unlike_any_run_is_a_misfit(tmp_path, method):
     job = cubic_job()
     job["observations"]["values"] = CUBIC_VALUES + 0.3 * np.array([1, -4, 6, -4, 1])  # no cubic

@@ -28,7 +28,7 @@ METHODS = {name: {"name": name} for name in NAMES} | {
     "random": {"name": "boed", "design": "random"},
     "hybrid": {"name": "snpe", "start": "eki", "estimator": "maf"},
 }
-COSTLY = "snpe", "nle", "nre", "truncated", "hybrid"
+COSTLY = "npe", "snpe", "nle", "nre", "truncated", "hybrid"
 
 
 def stairs(theta, rng):
@@ -130,7 +130,7 @@ def short_steps(monkeypatch):
 )
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(LINEAR, marks=pytest.mark.slow), FAILING],
+    [pytest.param(LINEAR, marks=pytest.mark.exhaustive), FAILING],
     ids=["linear", "failing"],
 )
 def test_a_restart_at_every_step_gives_the_same_bits(tmp_path, name, case):

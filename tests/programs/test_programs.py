@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import xarray
-from support import STANDARD_NORMAL, command, draws_of, run_command, wait_until
+from support import STANDARD_NORMAL, command, draws_of, run_command, tiered, wait_until
 from watched import LAUNCHES, is_gone
 
 import hpcal
@@ -263,8 +263,9 @@ def test_the_posterior_is_the_same_however_the_job_is_launched(tmp_path):
     assert found[1:] == found[:-1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["ces", "eks", "uki", "npe", "snpe", "nle", "nre", "boed"])
+@pytest.mark.parametrize(
+    "method", tiered([], ["ces", "eks", "uki", "npe", "boed"], ["snpe", "nle", "nre"])
+)
 def test_every_method_finds_a_programs_exact_posterior(tmp_path, method):
     job = job_in(tmp_path, method=method)
     job.write_text(job.read_text().replace("= 400", "= 24" if method == "boed" else "= 1000"))

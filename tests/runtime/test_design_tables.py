@@ -207,6 +207,7 @@ def test_a_job_that_tables_cannot_serve_is_refused(tmp_path, ask, change, messag
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_command_names_its_columns_and_keeps_them_text(tmp_path):
     (job := tmp_path / "job.toml").write_text(
         """

@@ -2,11 +2,10 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, tiered
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["eki", "ces", "snpe", "boed"])
+@pytest.mark.parametrize("method", tiered([], ["eki", "ces"], ["snpe", "boed"]))
 def test_random_kills_lose_and_repeat_no_stored_run(method):
     words = [sys.executable, ROOT / "benchmarks" / "kill_stress.py", "--method", method]
     options = ["--kills=6", "--seed=1", "--iterations=4"]

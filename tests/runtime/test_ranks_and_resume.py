@@ -20,7 +20,12 @@ def twin(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "options"), [(1, []), (2, []), (4, []), (None, ["--workers", 2])]
+    ("ranks", "options"),
+    [
+        (4, []),
+        (None, ["--workers", 2]),
+        *(pytest.param(n, [], marks=pytest.mark.slow) for n in (1, 2)),
+    ],
 )
 def test_the_posterior_is_the_same_with_any_ranks(twin, tmp_path, ranks, options):
     result = run_command("calibrate", twin[0], "--out", tmp_path / "run", *options, ranks=ranks)

@@ -4,7 +4,7 @@ import h5py
 import pytest
 from closed_forms import assert_cubic, cubic_job
 from stopped_training import stop_at_lesson
-from support import draws_of, run_command
+from support import draws_of, run_command, tiered
 from watched import STOP, WatchedJob
 
 import hpcal
@@ -26,15 +26,11 @@ def run(folder, name, simulations, **method):
 
 @pytest.mark.parametrize(
     "method",
-    [
-        SNPE,
-        '"npe", simulations = 100',
-        '"abc", simulations = 100',
-        *(
-            pytest.param(f"{name}, simulations = 150", marks=pytest.mark.slow)
-            for name in ('"nle"', '"nre"', '"snpe", start = "eki"')
-        ),
-    ],
+    tiered(
+        ['"npe", simulations = 100', '"abc", simulations = 100'],
+        [SNPE, '"nle", simulations = 150'],
+        ['"nre", simulations = 150', '"snpe", start = "eki", simulations = 150'],
+    ),
 )
 def test_a_stopped_run_goes_on_to_the_same_draws(tmp_path, method):
     unbroken, job = (job_in(tmp_path / name, method) for name in "ab")
@@ -68,6 +64,7 @@ def test_workers_without_torch_give_the_draws_of_one_process(tmp_path):
     assert job.matches(alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ['"npe"', '"snpe", rounds = 2'])
 def test_a_finished_run_can_only_be_extended(tmp_path, method):
     job = job_in(tmp_path / "job", f"{method}, simulations = 200")

@@ -53,6 +53,7 @@ def test_a_member_is_the_same_alone_in_a_batch_and_under_mpi(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.toml", "mpi.nc", "out.nc"]
 
 
+@pytest.mark.slow
 def test_a_worker_with_a_cached_kernel_stays_under_200_mb(tmp_path):
     (job := tmp_path / "job.toml").write_text(SHORT_TWIN.replace("july", "cycle"))
     simulated(tmp_path, job)
