@@ -186,9 +186,9 @@ def plot(*_: int, with_trace: bool = False) -> Work:
 
     def work() -> None:
         data = arviz.from_netcdf("run/posterior.nc")
-        kinds = [arviz.plot_posterior, partial(arviz.plot_pair, marginals=True)]
+        kinds = [arviz.plot_dist, arviz.plot_pair]
         for draw in kinds + [arviz.plot_trace, arviz.plot_rank] * with_trace:
-            draw(data).flat[0].figure.savefig("peer.png", dpi=150 if with_trace else 300)
+            draw(data).savefig("peer.png", dpi=150 if with_trace else 300)
 
     return work
 

@@ -30,12 +30,12 @@ def by_contrastive_bound(
         return (torch.from_numpy(start) + shift @ axes).clamp(lower, upper)
 
     # The class Adam would import torch's compiler, which takes seconds and reports leaks at exit.
-    moments = [torch.zeros_like(shift)], [torch.zeros_like(shift)], [], [torch.tensor(0.0)]
+    state = [[torch.zeros_like(shift)], [torch.zeros_like(shift)], [], [torch.tensor(0.0)]]
     with seeded(rng):
         for rate in FIRST_STEP * np.cos(np.pi / 2 * np.arange(STEPS) / STEPS) ** 2:
             bound = contrastive_bound(model, design()[None], STEP_SAMPLES)
             gradients = list(torch.autograd.grad(bound, shift))
-            adam([shift.detach()], gradients, *moments, lr=rate, maximize=True, **_ADAM)
+            adam([shift.detach()], gradients, *state, lr=rate, maximize=True, **_ADAM)
     return start, _best(model, [start, design().detach().numpy()], rng)
 
 
