@@ -1,6 +1,7 @@
 """A function in one of the user's files, or in an installed module."""
 
 import ast
+import multiprocessing
 import sys
 import traceback
 import types
@@ -89,6 +90,9 @@ class UserFunction:
 
     def _numbers(self, *arguments: Any) -> Floats:
         function = _loaded.get(self) or self.load()
+        # A fork server would run the user's script again, and cannot import a my-model.py.
+        if is_unchosen := multiprocessing.get_start_method(allow_none=True) is None:
+            multiprocessing.set_start_method("fork")
         try:
             result = function(*arguments)
         except KeyboardInterrupt:
@@ -97,6 +101,9 @@ class UserFunction:
             failure = FailedRun(self._describe(error))
             failure.traceback = _own_traceback(error)
             raise failure from None
+        finally:
+            if is_unchosen:
+                multiprocessing.set_start_method(None, force=True)
         try:
             return _real_numbers(result)
         except TypeError, ValueError, OverflowError:

@@ -175,6 +175,6 @@ def _follow(parent: int, alerts: Connection) -> None:
             time.sleep(0.1)
         stop.end_process(1)
 
-    multiprocessing.set_start_method(None, force=True)  # the model gets Python's own, not loky's
+    multiprocessing.set_start_method(None, force=True)  # the model must not get loky's
     _for_life.enter_context(stop.on_signals())
     threading.Thread(target=watch, daemon=True).start()
