@@ -165,8 +165,18 @@ def validated_as[AnySection: Section](
     try:
         return kind.model_validate(tables, context=origin.folder)
     except ValidationError as error:
-        faults = [f"{origin.place_of(_keys(x))}: {_explain(x)}" for x in error.errors()[:10]]
-        raise BadInput("\n".join(faults)) from None
+        faults = [_as_written(fault, tables) for fault in error.errors()[:10]]
+        lines = [f"{origin.place_of(_keys(fault))}: {_explain(fault)}" for fault in faults]
+        raise BadInput("\n".join(lines)) from None
+
+
+def _as_written(fault: ErrorDetails, tables: Any) -> ErrorDetails:
+    """A single value is checked as a list of one, but has no place in a list."""
+    for key in fault["loc"][:-1]:
+        tables = tables.get(key, []) if isinstance(tables, dict) else []
+    if fault["loc"][-1:] == (0,) and not isinstance(tables, list):
+        fault["loc"] = fault["loc"][:-1]
+    return fault
 
 
 def _keys(fault: ErrorDetails) -> list[str | int]:
@@ -204,6 +214,8 @@ def _explain(fault: ErrorDetails) -> str:
             message = (
                 f"unknown value {fault['input']!r}; {suggestion(str(fault['input']), choices)}"
             )
+        case "too_short" if not fault["ctx"]["actual_length"]:
+            message = "should not be empty"
         case "too_long":
             message = "{actual_length} entries are over the limit of {max_length}".format(
                 **fault["ctx"]
