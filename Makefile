@@ -43,7 +43,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 $(VENV)/installed: pyproject.toml .python-version
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/pip install --quiet --editable '.[mpi,dev]'
 	$(BIN)/python -m compileall -q hpcal
 	touch $@

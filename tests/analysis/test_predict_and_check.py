@@ -135,6 +135,7 @@ def test_without_trials_a_check_gives_their_cost_and_no_verdict(sampled):
     assert len(sampled.finished) == 100
 
 
+@pytest.mark.slow
 def test_trials_use_the_real_model_resume_and_add_up(sampled, tmp_path, capsys):
     other = shutil.copytree(sampled.run, tmp_path / "other.run")
     sampled.trouble(STOP)

@@ -62,6 +62,7 @@ def near_standard(name):
     return st.floats(0.8, 1.2).map(lambda factor: factor * STANDARD[name])
 
 
+@pytest.mark.slow
 @settings(max_examples=10, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(
     season=st.sampled_from(SEASONS),

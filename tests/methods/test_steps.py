@@ -137,6 +137,7 @@ def test_a_restart_at_every_step_gives_the_same_bits(tmp_path, name, case):
     assert_same_bits(case, METHODS[name], tmp_path / "state.h5")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_steps")
 @pytest.mark.parametrize("name", KALMAN)
 @pytest.mark.parametrize("case", [JUMPY, NOISY], ids=["jumpy", "noisy"])

@@ -48,6 +48,7 @@ def test_nothing_is_run_trained_or_changed(run, monkeypatch):
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_command_reads_values_or_a_job_and_writes_a_posterior(run, tmp_path):
     (job := tmp_path / "new.toml").write_text(f"observations.values = {OTHER.tolist()}")
     expected, out = hpcal.infer(run, job=job, draws=500), tmp_path / "new.nc"

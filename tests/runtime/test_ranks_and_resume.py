@@ -23,7 +23,7 @@ def twin(tmp_path_factory):
     ("ranks", "options"),
     [
         (4, []),
-        (None, ["--workers", 2]),
+        pytest.param(None, ["--workers", 2], marks=pytest.mark.slow),
         *(pytest.param(n, [], marks=pytest.mark.slow) for n in (1, 2)),
     ],
 )

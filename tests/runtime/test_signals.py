@@ -44,14 +44,14 @@ def check_resumes(job, unbroken):
         ("alone", SLEEP, [SIGINT]),
         ("alone", "while True: pass", [SIGUSR1]),
         ("alone", "try: time.sleep(600)\nexcept BaseException: pass", [SIGTERM]),
-        ("alone", COMPILED, [SIGTERM, SIGTERM]),
+        pytest.param("alone", COMPILED, [SIGTERM, SIGTERM], marks=pytest.mark.slow),
         ("alone", "subprocess.Popen(['sleep', '600']).wait()", [SIGTERM]),
         ("workers", SLEEP, [SIGTERM, SIGTERM]),
         ("workers", COMPILED, [SIGINT]),
         ("mpi", SLEEP, [SIGINT]),
         ("mpi", SLEEP, [SIGUSR1]),
         ("mpi", SLEEP, [SIGTERM, SIGTERM]),
-        ("mpi", COMPILED, [SIGTERM]),
+        pytest.param("mpi", COMPILED, [SIGTERM], marks=pytest.mark.slow),
     ],
     ids=lambda value: {COMPILED: "compiled"}.get(value) if isinstance(value, str) else None,
 )
@@ -126,6 +126,7 @@ def test_a_signal_while_the_command_starts(tmp_path, options, delay):
         check_stopped(process, family)
 
 
+@pytest.mark.slow
 def test_long_sampling_goes_on_where_it_was_stopped(watched, monkeypatch):
     watched.edit('"eki"', '"ces", draws = 60_000')
     expected = hpcal.calibrate(watched.path, watched.folder / "unbroken", progress=False)
