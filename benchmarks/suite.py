@@ -214,6 +214,10 @@ class Peers:
         return whole, inner, whole
 
 
+def _rounded(number: float) -> str:
+    return f"{float(f'{number:.2g}'):g}"
+
+
 def rows(cases: list[Case], others: Peers) -> Iterator[tuple[float, str]]:
     """The peers have the second core while hpcal has the first, and then MPI has both."""
     with ThreadPoolExecutor(WORKERS) as threads:
@@ -233,9 +237,9 @@ def rows(cases: list[Case], others: Peers) -> Iterator[tuple[float, str]]:
         ]
         sign = ">" * bool(theirs and theirs[0] == float("inf"))
         cells = [
-            f"{x:.2g} s, {sign}{ratio:.2g}x" if ratio < 10 else f"{x:.2g} s, {sign}{ratio:.0f}x"
+            f"{_rounded(x)} s, {sign}{_rounded(ratio)}x"
             for x, ratio in zip(own, ratios, strict=False)
-        ] or [f"{x:.2g} s" for x in own]
+        ] or [f"{_rounded(x)} s" for x in own]
         line = " | ".join(
             [
                 case.name,
