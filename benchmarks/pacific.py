@@ -17,7 +17,8 @@ from hpcal.observations.records import read_observations
 from hpcal.observations.summaries import MonthlyMeans
 
 METHODS = {"ces": {"name": "ces", "ensemble": 400, "iterations": 10}, "snpe": None}
-YEARS, REPEATS, FITTED_MONTHS = 1000, 8, 600
+YEARS, REPEATS, FITTED_MONTHS = 1000, 32, 600
+OBSERVED_SD = 0.87  # K, in 1950-1999
 STATISTICS = EnsoStatistics(0)
 
 
@@ -51,10 +52,16 @@ def misfit(values: Floats, runs: Floats, sds: Floats | None = None) -> Floats:
     "--method", "methods", multiple=True, default=[*METHODS], type=click.Choice([*METHODS])
 )
 @click.option("--workers", type=int)
+@click.option("--seed", default=1, show_default=True)
 def main(
-    record: Path, out: Path, climatology: Path | None, methods: list[str], workers: int | None
+    record: Path,
+    out: Path,
+    climatology: Path | None,
+    methods: list[str],
+    workers: int | None,
+    seed: int,
 ) -> None:
-    job = shipped("cz-observed", 1)
+    job = shipped("cz-observed", seed)
     job["model"] |= {"climatology": climatology} if climatology else {}
     fitted = np.array([*job["observations"]["statistics"].values()])
     table = {"file": record, "column": "NINO3.4", "start": "2000-01"}
@@ -77,6 +84,7 @@ def main(
         "at",
         "sd",
         "peak",
+        "runs with both right",
         "misfit",
         "by run",
         "in the standard's sds",
@@ -102,8 +110,9 @@ def main(
             name,
             f"{sds.min():.2f}-{sds.max():.2f}",
             f"{peaks.min():.1f}-{peaks.max():.1f}",
+            f"{np.sum((np.abs(sds / OBSERVED_SD - 1) <= 0.15) & (peaks >= 3) & (peaks <= 5))}",
             f"{misfit(fitted, pooled):.1f}",
-            " ".join(f"{x:.0f}" for x in sorted(own)),
+            f"{min(own):.0f}-{max(own):.0f}",
             f"{misfit(fitted, pooled, standard_sds):.1f}",
             f"{test:.1f}",
             f"{np.mean(misfit(short, short) >= test):.0%}",
