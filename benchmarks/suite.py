@@ -27,6 +27,8 @@ import tomli_w
 from processes import BIN, run, seconds, under_mpi
 from trials import first_seed_option
 
+from hpcal.text.layout import rounded
+
 HERE, WORKERS = Path(__file__).parent, 2
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
 # In a process of its own. The first call loads the modules and the kernels.
@@ -214,10 +216,6 @@ class Peers:
         return whole, inner, whole
 
 
-def _rounded(number: float) -> str:
-    return f"{float(f'{number:.2g}'):g}"
-
-
 def rows(cases: list[Case], others: Peers) -> Iterator[tuple[float, str]]:
     """The peers have the second core while hpcal has the first, and then MPI has both."""
     with ThreadPoolExecutor(WORKERS) as threads:
@@ -237,9 +235,9 @@ def rows(cases: list[Case], others: Peers) -> Iterator[tuple[float, str]]:
         ]
         sign = ">" * bool(theirs and theirs[0] == float("inf"))
         cells = [
-            f"{_rounded(x)} s, {sign}{_rounded(ratio)}x"
+            f"{rounded(x)} s, {sign}{rounded(ratio)}x"
             for x, ratio in zip(own, ratios, strict=False)
-        ] or [f"{_rounded(x)} s" for x in own]
+        ] or [f"{rounded(x)} s" for x in own]
         line = " | ".join(
             [
                 case.name,
